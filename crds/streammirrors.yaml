@@ -179,7 +179,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: The conditions `Ready`, `Reconciling` and `Stalled`. Their messages say what the operator is waiting for and what to do.
+                description: The conditions `Ready`, `Reconciling` and `Stalled`. Their messages say what the operator is waiting for and what to do. A StreamCluster with object storage also has `BackedUp`.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

@@ -144,6 +144,10 @@ spec:
               millrace_broker_volume_available_bytes / millrace_broker_volume_size_bytes < 0.1
               or predict_linear(millrace_broker_volume_available_bytes[1h], 4 * 3600) < 0
             )
+            unless (
+              millrace_broker_volume_available_bytes / millrace_broker_volume_size_bytes > 0.25
+              and on (namespace, millrace_cluster) millrace_object_storage_size_bytes{kind="history"} > 0
+            )
           for: 15m
           labels: {severity: warning}
           annotations:
@@ -299,6 +303,38 @@ spec:
           annotations:
             summary: 'The mirror {{ $labels.mirror }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} cannot copy, or cannot finish its promotion.'
             runbook_url: docs/runbook.md#millracemirrorstuck
+    - name: millrace-object-storage
+      rules:
+        - alert: MillraceBackupLate
+          expr: |-
+            max by (namespace, millrace_cluster) (millrace_backup_age_seconds)
+            > 3 * max by (namespace, millrace_cluster) (millrace_backup_interval_seconds) + 120
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: '{{ $labels.namespace }}/{{ $labels.millrace_cluster }} has not completed a backup for {{ $value | humanizeDuration }}.'
+            runbook_url: docs/runbook.md#millracebackuplate
+        - alert: MillraceObjectStorageProblem
+          expr: max by (namespace, millrace_cluster, reason) (millrace_object_storage_problems{reason!="Detaching"}) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: '{{ $labels.namespace }}/{{ $labels.millrace_cluster }} has a problem with object storage: {{ $labels.reason }}.'
+            runbook_url: docs/runbook.md#millraceobjectstorageproblem
+        - alert: MillraceUploadsFallingBehind
+          expr: |-
+            millrace_object_storage_pending_bytes > 0.25 * millrace_broker_volume_size_bytes
+            or (
+              millrace_object_storage_pending_bytes
+              and deriv(millrace_object_storage_pending_bytes[15m]) > 0
+              and predict_linear(millrace_broker_volume_available_bytes[15m], 24 * 3600) < 0
+              and on (namespace, millrace_cluster) millrace_object_storage_problems
+            )
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: 'Broker {{ $labels.broker }} of {{ $labels.namespace }}/{{ $labels.millrace_cluster }} has {{ $value | humanize1024 }}B to upload, and its volume may fill.'
+            runbook_url: docs/runbook.md#millraceuploadsfallingbehind
     - name: millrace-operator
       rules:
         - alert: MillraceNoActiveOperator

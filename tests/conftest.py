@@ -13,7 +13,8 @@ SHOWN_LINES = 80
 
 # The files that take longest. They go first, so that the others run beside them and not after.
 LONGEST = {
-    "cluster": "faults lag scaling mirror cleaning commands failover",
+    "cluster": "faults bucket_ownership bucket_faults bucket_changes lag scaling mirror restore "
+    "tiering cleaning commands failover",
     "differential": "differential",
     "interop": "groups coordinator_crash authentication migration commands tools reassignment "
     "streams connect franz_go_suite exactly_once",

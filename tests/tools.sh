@@ -20,6 +20,7 @@ export LAST_RELEASE=e570e1c8e50de78752077454be73e111db5979d2
 KUBERNETES_TOOLS="kubernetes-client=1.34.3 kubernetes-helm=4.2.0 kubernetes-kind=0.31.0"
 GO_VERSION=1.26.8
 POSTGRES=postgresql=17
+SEAWEEDFS=seaweedfs=4.18
 
 have() { command -v "$1" >/dev/null; }
 
@@ -95,6 +96,8 @@ need_postgres() {
   have initdb || ! directory=$(from_conda "$POSTGRES") || PATH=$PATH:$directory
   have initdb || lack "it needs PostgreSQL, or micromamba to install that"
 }
+
+need_seaweedfs() { need_pinned "$SEAWEEDFS" weed; }
 
 need_java() {
   # Maven only downloads here, and ends before the optimising compiler has repaid its CPU.

@@ -87,8 +87,7 @@ impl Broker {
         let Broker { options, listeners, peer_listener, probe_listener, volume, ready, .. } = self;
         let descriptors = DescriptorLimits::of_process();
         let max_connections = descriptors.connections.min(config.memory.max_connections());
-        let environment =
-            environment::of_process(&options.data_dir, options.security.clone(), descriptors);
+        let environment = environment::of_process(&options, descriptors);
 
         let runtime = BrokerRuntime::start(environment, config, volume);
         let supervisor = runtime.foundation.supervisor.clone();
@@ -123,6 +122,7 @@ impl Broker {
     fn config(&self) -> Config {
         let options = &self.options;
         let limit_bytes = options.memory_limit_bytes.unwrap_or_else(memory_limit_bytes);
+        let memory = MemoryBudgets::within(limit_bytes);
         Config {
             id: options.id,
             coordinators: options.coordinators.clone(),
@@ -133,7 +133,8 @@ impl Broker {
                 .mirror_credentials
                 .clone()
                 .map(|directory| Arc::new(CredentialsDirectory(directory)) as _),
-            memory: MemoryBudgets::within(limit_bytes),
+            memory,
+            tier: memory.tier_limits(),
             max_uncheckpointed_bytes: MAX_UNCHECKPOINTED_BYTES,
             max_format_level: FormatLevel::NEWEST,
         }

@@ -24,6 +24,8 @@ pub struct Options {
     pub security: Security,
     /// The directory of the files with which mirrors authenticate to their sources.
     pub mirror_credentials: Option<PathBuf>,
+    /// The directory that may hold a file with the bucket's credentials.
+    pub bucket_credentials: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -10,8 +10,8 @@ use millrace_rpc::Channel;
 use millrace_rpc::proto::coordinator_client::CoordinatorClient;
 use millrace_rpc::proto::{
     AcknowledgeLossesRequest, AdminResult, AdminResults, AlterAccessRequest, ApplyTopicRequest,
-    DescribeRequest, DescribeResponse, FinalizeRequest, RecoverRequest, ReleaseTopicRequest,
-    RemoveMirrorRequest,
+    ConfirmRequest, DescribeRequest, DescribeResponse, FinalizeRequest, RecoverRequest,
+    ReleaseTopicRequest, RemoveMirrorRequest,
 };
 use tokio::time::{Instant, sleep};
 use tonic::{Code, Response, Status};
@@ -56,6 +56,13 @@ impl AdminClient {
             client.acknowledge_losses(request).await
         })
         .await?;
+        Ok(())
+    }
+
+    pub(crate) async fn confirm(&self, confirmation: String) -> Result<(), Failure> {
+        let request = ConfirmRequest { confirmation };
+        self.call(&request, |mut client, request| async move { client.confirm(request).await })
+            .await?;
         Ok(())
     }
 

@@ -102,6 +102,7 @@ impl Arguments {
             memory_limit_bytes: self.memory_limit_mib.map(|limit_mib| u64::from(limit_mib) << 20),
             metrics_listen: self.metrics_listen,
             security: self.tls.security(PeerRole::Broker, exposed)?,
+            bucket_credentials: self.tls.tls_dir.clone(),
             mirror_credentials: self.mirror_dir.or(self.tls.tls_dir),
         })
     }

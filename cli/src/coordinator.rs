@@ -16,6 +16,7 @@ use millrace_rpc::PeerRole;
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::Failure;
+use crate::object_storage::ObjectStorageFlags;
 use crate::tls::TlsFlags;
 use crate::values::{self, HostPort};
 
@@ -55,9 +56,11 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "TIME", value_parser = finalize_after)]
     #[arg(conflicts_with = "kubernetes_cluster")]
     finalize_after: Option<FinalizeAfter>,
+    #[command(flatten)]
+    object_storage: ObjectStorageFlags,
     /// Store the metadata in the Kubernetes API, for this StreamCluster
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    #[arg(requires = "namespace")]
+    #[arg(requires = "namespace", conflicts_with = "object_storage_flags")]
     kubernetes_cluster: Option<String>,
     /// The StreamCluster's namespace
     #[arg(long, value_name = "NS", value_parser = NonEmptyStringValueParser::new())]
@@ -101,6 +104,10 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
         None
     };
     let security = arguments.tls.security(PeerRole::Coordinator, exposed)?;
+    let object_storage = match &arguments.data_dir {
+        Some(directory) => arguments.object_storage.spec(directory)?,
+        None => None,
+    };
     let config = arguments.set.into_iter().collect();
     let warnings = check_cluster_config(&config)?;
     let balancing = Balancing {
@@ -129,11 +136,14 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
             balancing,
             super_users,
             is_secured: arguments.allow_unsecured.then_some(false),
+            object_storage,
             ..ClusterSpec::default()
         }),
         health_check_interval: arguments.health_check_interval,
         metrics_listen: arguments.metrics_listen,
         security,
+        bucket_credentials: arguments.tls.tls_dir,
+        confirmation: arguments.object_storage.confirmation(),
     })?;
     match (arguments.data_dir, kubernetes) {
         (Some(directory), _) => {

@@ -10,6 +10,7 @@ mod dev;
 mod failure;
 mod format_level;
 mod listener;
+mod object_storage;
 mod operator;
 mod process;
 mod terminal;

@@ -120,7 +120,8 @@ fn dev_applies_manifests_and_keeps_its_data() {
     let events = cluster(
         "replicas: 2, config: {num.partitions: 5, num.io.threads: 8}, \
          listeners: [{name: a, port: 1, authentication: {type: Scram}}], \
-         allowedNamespaces: [{name: a, prefixes: [a]}]",
+         allowedNamespaces: [{name: a, prefixes: [a]}], \
+         objectStorage: {url: 's3://a', endpoint: 'http://127.0.0.1:1', credentialsSecretRef: {name: a}}",
     ) + &resource("StreamUser", "alice", "clusterRef: {name: events}");
     let events = events
         + &resource("StreamConnect", "pipes", "clusterRef: {name: events}")
@@ -135,7 +136,7 @@ fn dev_applies_manifests_and_keeps_its_data() {
     directory.expect_failure("dev --port 0", "another process");
     let log = dev.stop(Signal::TERM);
     assert!(log.contains("\"num.io.threads\" has no effect") && !log.contains('\x1b'), "{log}");
-    for ignored in ["listeners", "allowedNamespaces", "StreamUsers"] {
+    for ignored in ["listeners", "allowedNamespaces", "StreamUsers", "objectStorage"] {
         assert!(log.contains(&format!("dev ignores {ignored}")), "{log}");
     }
     for ignored in [r#"StreamConnect "pipes""#, r#"StreamConnector "tap""#] {
@@ -143,7 +144,7 @@ fn dev_applies_manifests_and_keeps_its_data() {
     }
     let before = directory.state().topic_by_name("orders").unwrap().clone();
     assert_eq!((before.partitions.len(), &*before.config["retention.ms"]), (4, "1000"));
-    assert!(before.owner.is_some());
+    assert!(before.owner.is_some() && directory.state().spec().object_storage.is_none());
 
     directory.expect_failure("dev --port 0 --brokers 1", "pass --brokers 2");
     directory.write("b.yaml", &topic("orders", "partitions: 3"));
@@ -236,6 +237,37 @@ fn a_usage_error_exits_with_2() {
     ] {
         let (code, log) = directory.start(&arguments).wait();
         assert!(code == Some(2) && log.contains(expected), "{arguments}: {code:?} {log}");
+    }
+}
+
+/// As above, the data directory cannot be created.
+#[test]
+fn bad_object_storage_flags_exit_with_2_and_never_echo_the_url() {
+    let directory = WorkDir::new();
+    directory.write("file", "");
+    std::os::unix::fs::symlink("file", directory.0.path().join("link")).unwrap();
+    let root = format!("file://{}", directory.0.path().display());
+    let bucket = format!("--object-storage {root}/bucket");
+    let coordinator = "coordinator --listen 127.0.0.1:0 --brokers 1";
+    for (flags, expected) in [
+        ("--object-storage s3://key:hunter2@bucket".to_owned(), "Credentials"),
+        ("--object-storage hunter2".to_owned(), "s3://BUCKET/PREFIX"),
+        ("--object-storage file://hunter2".to_owned(), "absolute path"),
+        (format!("--object-storage {root}/file/d"), "inside --data-dir"),
+        (format!("--object-storage {root}/link/d/bucket/"), "inside --data-dir"),
+        (format!("{bucket} --backup-interval 0s"), "from 1s to 1h"),
+        (format!("{bucket} --backup-interval 2h"), "from 1s to 1h"),
+        (format!("{bucket} --restore yes"), "take-over, read-only"),
+        ("--restore take-over".to_owned(), "--object-storage"),
+        ("--backup-interval 1s".to_owned(), "--object-storage"),
+        ("--ambient-credentials".to_owned(), "--object-storage"),
+    ] {
+        for command in ["dev --port 0", coordinator] {
+            let arguments = format!("{command} --data-dir absent/../file/d {flags}");
+            let (code, log) = directory.start(&arguments).wait();
+            assert!(code == Some(2) && log.contains(expected), "{arguments}: {code:?} {log}");
+            assert!(!log.contains("hunter2"), "{arguments}: {log}");
+        }
     }
 }
 

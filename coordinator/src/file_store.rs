@@ -1,7 +1,10 @@
 //! A store that keeps the cluster state in a locked directory.
 
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use millrace_coordinator_runtime::{Store, StoreError};
 use millrace_disk::FileDisk;
@@ -31,6 +34,12 @@ impl FileStore {
 }
 
 impl Store for FileStore {
+    async fn deployment_id(&mut self) -> Result<String, StoreError> {
+        let path = self.files.lock().1.path().to_owned();
+        identify_directory(&path)
+            .map_err(|error| StoreError::Unavailable(format!("{}: {error}", path.display())))
+    }
+
     async fn read(&mut self) -> Result<Arc<ClusterState>, StoreError> {
         Ok(self.state.clone())
     }
@@ -60,4 +69,12 @@ impl Store for FileStore {
             Err(_) => Err(StoreError::Unavailable("the process is stopping".to_owned())),
         }
     }
+}
+
+/// A copy of the directory differs in its inode or its creation time, and a mounted snapshot in its path.
+fn identify_directory(path: &Path) -> io::Result<String> {
+    let (path, metadata) = (path.canonicalize()?, path.metadata()?);
+    // Some file systems do not record when a directory was created.
+    let created = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    Ok(format!("{}:{}:{}", path.display(), metadata.ino(), created.unwrap_or_default().as_nanos()))
 }

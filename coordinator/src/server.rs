@@ -3,12 +3,14 @@
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_coordinator_runtime::{self as runtime, Config, RequestQueue, Store};
+use millrace_coordinator_runtime::{self as runtime, BackupLimits, Config, RequestQueue, Store};
 use millrace_metadata::{ClusterSpec, FormatLevel};
 use millrace_metrics::MetricsSource;
+use millrace_object_store::ObjectStoreConnector;
 use millrace_rpc::{BindError, GrpcListener, Security, TcpNetwork, Watchdog, bind_tcp, probe};
 use millrace_runtime::TokioRuntime;
 use tokio_util::sync::CancellationToken;
@@ -31,6 +33,9 @@ pub struct Options {
     pub health_check_interval: Duration,
     /// The address that serves `/metrics`, `/livez` and `/readyz`.
     pub metrics_listen: Option<SocketAddr>,
+    /// The directory with the buckets' credentials. Without it, they come from the environment.
+    pub bucket_credentials: Option<PathBuf>,
+    pub confirmation: String,
     pub security: Security,
 }
 
@@ -78,9 +83,13 @@ impl Coordinator {
             health_check_interval: options.health_check_interval,
             max_format_level: FormatLevel::NEWEST,
             internal_topic_partitions: runtime::INTERNAL_TOPIC_PARTITIONS,
+            confirmation: options.confirmation,
+            backup: BackupLimits::DEFAULT,
         };
         let network = Arc::new(TcpNetwork(options.security.clone()));
-        let coordinator = runtime::Coordinator::new(TokioRuntime::current(), network, config);
+        let buckets = Arc::new(ObjectStoreConnector::new(options.bucket_credentials));
+        let coordinator =
+            runtime::Coordinator::new(TokioRuntime::current(), network, buckets, config);
         Ok(Coordinator { coordinator, listener, probe_listener, security: options.security })
     }
 

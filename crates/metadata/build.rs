@@ -5,6 +5,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     prost_build::Config::new()
         .btree_map(["."])
         .type_attribute("Loss", "#[derive(Eq)]")
+        .type_attribute("ObjectStorageReport", "#[derive(Eq)]")
+        .type_attribute("ObjectStorageStatus", "#[derive(Eq)]")
         .compile_fds(files)?;
     Ok(())
 }

@@ -5,14 +5,15 @@ use std::fmt::Display;
 
 use k8s_openapi::api::core::v1::{Affinity, PodTemplateSpec, ResourceRequirements, Toleration};
 use kube::CustomResource;
+use millrace_metadata::object_storage::ObjectStorageSpec;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::status::CommonStatus;
 use crate::{
     AllowedNamespace, Balancing, Certificates, CertificatesStatus, ClientQuota, DeletionPolicy,
-    Embedded, Listener, ListenerStatus, LossStatus, MovesStatus, NetworkPolicySpec, RawConfig,
-    Recovery, Size, Upgrade, VersionsStatus,
+    Embedded, Listener, ListenerStatus, LossStatus, MovesStatus, NetworkPolicySpec, ObjectStorage,
+    ObjectStorageStatus, RawConfig, Recovery, Restore, Size, Upgrade, VersionsStatus,
 };
 
 /// The desired state of the cluster.
@@ -41,6 +42,9 @@ use crate::{
     )
     .message("allowedNamespaces needs listeners that all authenticate")
     .field_path(".spec.allowedNamespaces"),
+    validation = Rule::new("!has(self.spec.restore) || has(self.spec.objectStorage)")
+        .message("restore needs objectStorage, which names the bucket to restore from")
+        .field_path(".spec.restore"),
     printcolumn(
         name = "Ready",
         type_ = "string",
@@ -82,6 +86,13 @@ pub struct StreamClusterSpec {
     pub upgrade: Upgrade,
     /// The volume of each broker.
     pub storage: Storage,
+    /// The bucket that holds the topics' history and a continuous backup. Adding it needs no
+    /// restart. Deleting the StreamCluster leaves the bucket alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object_storage: Option<ObjectStorage>,
+    /// Starts a new cluster from the last complete backup in `objectStorage.url`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<Restore>,
     /// Cluster settings under Kafka's names, as strings, numbers or booleans. A change needs no
     /// restart.
     #[serde(skip_serializing_if = "RawConfig::is_empty")]
@@ -164,6 +175,8 @@ impl Default for StreamClusterSpec {
             image: None,
             upgrade: Upgrade::default(),
             storage: Storage::default(),
+            object_storage: None,
+            restore: None,
             config: RawConfig::default(),
             listeners: Vec::new(),
             super_users: Vec::new(),
@@ -201,9 +214,16 @@ impl StreamClusterSpec {
         if let Some(template) = &self.pod_template {
             template.parse().map_err(at("podTemplate"))?;
         }
+        self.coordinator.template().map_err(at("coordinator.podTemplate"))?;
+        self.declared_object_storage().map_err(at("objectStorage"))?;
         self.network_policy.client_peers().map_err(at("networkPolicy.clients"))?;
         self.network_policy.metrics_peers().map_err(at("networkPolicy.metrics"))?;
         self.check_access()
+    }
+
+    /// Converts `objectStorage` and `restore` to the coordinator's type.
+    pub fn declared_object_storage(&self) -> Result<Option<ObjectStorageSpec>, String> {
+        self.object_storage.as_ref().map(|storage| storage.declared(self.restore)).transpose()
     }
 }
 
@@ -270,11 +290,36 @@ pub struct CoordinatorSpec {
     /// 128Mi of memory, and has no limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<ResourceRequirements>,
+    /// Overrides that are merged last into the coordinators' pod template, as `podTemplate` is for
+    /// brokers. The container is `coordinator`, and its image cannot be set here. A
+    /// `serviceAccountName` is granted the coordinators' access to StreamStates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_template: Option<Embedded<PodTemplateSpec>>,
+}
+
+impl CoordinatorSpec {
+    /// Parses `podTemplate`. The result is empty if the field is absent.
+    pub fn template(&self) -> Result<PodTemplateSpec, String> {
+        let Some(embedded) = &self.pod_template else { return Ok(PodTemplateSpec::default()) };
+        let template = embedded.parse().map_err(|error| error.to_string())?;
+        // The operator reads the cluster's image from this container.
+        let mut containers = template.spec.iter().flat_map(|pod| &pod.containers);
+        if containers.any(|container| container.name == "coordinator" && container.image.is_some())
+        {
+            return Err("the coordinators' image is set by spec.image".to_owned());
+        }
+        Ok(template)
+    }
 }
 
 impl Default for CoordinatorSpec {
     fn default() -> Self {
-        Self { replicas: 2, health_check_interval: "500ms".to_owned(), resources: None }
+        Self {
+            replicas: 2,
+            health_check_interval: "500ms".to_owned(),
+            resources: None,
+            pod_template: None,
+        }
     }
 }
 
@@ -318,6 +363,9 @@ pub struct StreamClusterStatus {
     /// The progress of replica reassignments. Absent unless a reassignment is in progress.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moves: Option<MovesStatus>,
+    /// The bucket, its last backup and the progress of a restore. Absent without object storage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object_storage: Option<ObjectStorageStatus>,
     /// The number of broker pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,

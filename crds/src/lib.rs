@@ -23,6 +23,7 @@ mod listener;
 pub mod manifest;
 mod mirror;
 mod network_policy;
+mod object_storage;
 pub mod properties;
 mod recovery;
 mod size;
@@ -61,6 +62,9 @@ pub use mirror::{
     source_properties,
 };
 pub use network_policy::{NetworkPolicyMode, NetworkPolicySpec};
+pub use object_storage::{
+    ObjectStorage, ObjectStorageProblemStatus, ObjectStorageStatus, Restore, RestoreMode,
+};
 pub use recovery::{DataLoss, LossStatus, LostRangeStatus, Recovery};
 pub use size::Size;
 pub use state::{StreamState, StreamStateSpec};

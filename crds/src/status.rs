@@ -11,6 +11,8 @@ pub const READY: &str = "Ready";
 pub const RECONCILING: &str = "Reconciling";
 /// The operator cannot make progress until an administrator acts.
 pub const STALLED: &str = "Stalled";
+/// The bucket has a recent backup. Only a StreamCluster with object storage has this condition.
+pub const BACKED_UP: &str = "BackedUp";
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[serde(rename_all = "camelCase", default)]
@@ -19,7 +21,7 @@ pub struct CommonStatus {
     /// the resource.
     pub observed_generation: i64,
     /// The conditions `Ready`, `Reconciling` and `Stalled`. Their messages say what the operator is
-    /// waiting for and what to do.
+    /// waiting for and what to do. A StreamCluster with object storage also has `BackedUp`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

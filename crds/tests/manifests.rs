@@ -4,6 +4,7 @@ use std::fs;
 
 use millrace_crds::manifest::{Diagnostic, Loaded, Manifests, load};
 use millrace_crds::{DeclaredTopic, StreamUser};
+use millrace_metadata::object_storage::RestoreMode;
 use serde_json::json;
 
 fn load_files(files: &[(&str, &[u8])]) -> Result<Manifests, Diagnostic> {
@@ -58,6 +59,20 @@ fn the_secured_example_loads() {
 }
 
 #[test]
+fn a_bucket_is_normalized_for_the_coordinator() {
+    let text = cluster(
+        "{restore: {mode: ReadOnly}, objectStorage: {url: gs://a/b/, \
+         endpoint: 'http://[::1]:9000/', credentialsSecretRef: {name: a}}}",
+    );
+    let manifests = load_files(&[("a.yaml", text.as_bytes())]).unwrap();
+    let declared = manifests.clusters[0].resource.spec.declared_object_storage().unwrap().unwrap();
+    assert_eq!((declared.backup_interval_ms, declared.restore()), (10_000, RestoreMode::ReadOnly));
+    let location = declared.location.unwrap();
+    assert_eq!((&*location.url, &*location.endpoint), ("gs://a/b", "http://[::1]:9000"));
+    assert!(!location.uses_ambient_credentials);
+}
+
+#[test]
 fn documents_lists_and_json_load_in_order_and_other_kinds_are_skipped() {
     let yaml = format!(
         "# a comment\n---\n{}---\n---\napiVersion: v1\nkind: Namespace\n---\n{}",
@@ -100,6 +115,8 @@ fn bad_input_is_rejected_with_its_file_and_cause() {
     let sharing = |prefixes: &str| {
         cluster(&format!("{{allowedNamespaces: [{{name: a, prefixes: [{prefixes}]}}]}}"))
     };
+    let bucket = |fields: &str| cluster(&format!("{{objectStorage: {{{fields}}}}}"));
+    let ambient = |fields: &str| bucket(&format!("ambientCredentials: true, {fields}"));
     let user = |fields: &str| topic("a", fields).replace("StreamTopic", "StreamUser");
     let acl = |fields: &str| user(&format!("acls: [{{operations: [Read], {fields}}}]"));
     for (text, cause) in [
@@ -132,6 +149,24 @@ fn bad_input_is_rejected_with_its_file_and_cause() {
         (named("1st"), "start with a letter"),
         (named("a.b"), "lowercase letters, digits or '-'"),
         (cluster("{storage: {size: 10GB}}"), "spec.storage.size must match"),
+        (bucket("url: s3://a"), "exactly one of credentialsSecretRef and"),
+        (bucket("url: s3://a, ambientCredentials: false"), "exactly one of"),
+        (ambient("url: s3://a, credentialsSecretRef: {name: a}"), "exactly one of"),
+        (ambient("url: 'file:///a'"), "url must be s3://BUCKET/PREFIX"),
+        (ambient("url: 's3://key:secret@a'"), "url must be s3://BUCKET/PREFIX"),
+        (ambient("url: s3://a/../b"), "spec.objectStorage: no part of a bucket's URL"),
+        (ambient("url: s3://a, endpoint: 'minio:9000'"), "endpoint must be an http://"),
+        (ambient("url: s3://a, endpoint: 'https://key:secret@a'"), "without a user"),
+        (ambient("url: s3://a, backupInterval: 0s"), "backupInterval must match"),
+        (ambient("url: s3://a, backupInterval: 2h"), "backupInterval must match"),
+        (cluster("{restore: {mode: TakeOver}}"), "restore needs objectStorage"),
+        (cluster("{restore: {}}"), "spec.restore.mode is missing"),
+        (
+            cluster(
+                "{coordinator: {podTemplate: {spec: {containers: [{name: coordinator, image: a}]}}}}",
+            ),
+            "spec.coordinator.podTemplate: the coordinators' image is set by spec.image",
+        ),
         (cluster("{tolerations: [{kye: a}]}"), "spec.tolerations[0].kye is unknown"),
         (cluster("{nodeSelector: {ssd: true}}"), "spec.nodeSelector.ssd must be a string"),
         (

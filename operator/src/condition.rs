@@ -104,8 +104,8 @@ impl Condition {
         })
     }
 
-    /// Writes the three conditions. A condition whose status is unchanged keeps its transition
-    /// time.
+    /// Writes the three conditions, in front of any others. A condition whose status is unchanged
+    /// keeps its transition time.
     pub(crate) fn record(&self, progress: &mut CommonStatus, generation: i64, now: Timestamp) {
         let kinds =
             [(READY, State::Ready), (RECONCILING, State::Reconciling), (STALLED, State::Stalled)];
@@ -123,7 +123,8 @@ impl Condition {
                     .map_or(Time(now), |old| old.last_transition_time.clone()),
             }
         });
-        progress.conditions = conditions.into();
+        progress.conditions.retain(|old| kinds.iter().all(|(kind, _)| old.type_ != *kind));
+        progress.conditions.splice(..0, conditions);
         progress.observed_generation = generation;
     }
 

@@ -64,6 +64,8 @@ pub(crate) struct Memory {
     pub do_all_brokers_authenticate: bool,
     /// The mirrors' credential files that did not fit into the brokers' Secret.
     pub credentials_left_out: BTreeSet<String>,
+    /// The buckets' credential files that the cluster may still need, if the last pass found out.
+    pub bucket_files_in_use: Option<BTreeSet<String>>,
     /// The CA that signs the certificates of listeners and users.
     pub clients_ca: Option<CertificateAuthority>,
     /// The trust hashes of the CAs that all pods and users had in the last pass.

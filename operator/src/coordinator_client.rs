@@ -8,8 +8,8 @@ use millrace_rpc::proto::admin_rejection::Reason;
 use millrace_rpc::proto::coordinator_client::CoordinatorClient as GrpcClient;
 use millrace_rpc::proto::{
     AcknowledgeLossesRequest, AdminRejection, AdminResult, ApplySpecRequest, ApplySpecResponse,
-    ApplyTopicRequest, ApplyUserRequest, DescribeRequest, DescribeResponse, RecoverRequest,
-    ReleaseTopicRequest, ReleaseUserRequest, RemoveMirrorRequest, StoredResponse,
+    ApplyTopicRequest, ApplyUserRequest, ConfirmRequest, DescribeRequest, DescribeResponse,
+    RecoverRequest, ReleaseTopicRequest, ReleaseUserRequest, RemoveMirrorRequest, StoredResponse,
 };
 use millrace_rpc::{ActiveCoordinatorClient, Security};
 use tonic::{Code, Response, Status};
@@ -66,6 +66,11 @@ impl CoordinatorClient {
             |mut client, request| async move { client.acknowledge_losses(request).await },
         )
         .await
+    }
+
+    pub(crate) async fn confirm(&self, confirmation: String) -> Result<StoredResponse, Condition> {
+        let request = ConfirmRequest { confirmation };
+        self.call(request, |mut client, request| async move { client.confirm(request).await }).await
     }
 
     pub(crate) async fn apply_topic(

@@ -20,6 +20,11 @@ _TIMEOUT_S = 1800
 _SUMMARY = re.compile(r"(\d+) records sent, ([\d.]+) records/sec .* ms 99\.9th")
 
 
+def command_line(address: str, topic: str, **options: int | Path) -> list[str]:
+    flags = (f"--{name.replace('_', '-')}={value}" for name, value in options.items())
+    return [str(paths.BUILT / "load"), "run", f"--bootstrap={address}", f"--topic={topic}", *flags]
+
+
 def generate(address: str, topic: str, **options: int | Path) -> dict[str, float]:
     with generating(address, topic, **options) as figures:
         pass
@@ -29,8 +34,7 @@ def generate(address: str, topic: str, **options: int | Path) -> dict[str, float
 @contextlib.contextmanager
 def generating(address: str, topic: str, **options: int | Path) -> Iterator[dict[str, float]]:
     """Runs beside the block. The figures are there after it, if every record was read back."""
-    flags = (f"--{name.replace('_', '-')}={value}" for name, value in options.items())
-    command = [paths.BUILT / "load", "run", f"--bootstrap={address}", f"--topic={topic}", *flags]
+    command = command_line(address, topic, **options)
     figures: dict[str, float] = {}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as load:
         try:

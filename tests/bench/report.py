@@ -81,7 +81,7 @@ def measured(results: Results, systems: Sequence[str] = SYSTEMS) -> list[Row]:
 
 def whole(runs: int, results: Results) -> str:
     """Of what was measured."""
-    heading = f"Apache Kafka {kafka.version()}; {_conditions(runs)}"
+    heading = f"Apache Kafka {kafka.version()}; {conditions(runs)}"
     parts = [heading, comparison(results), _floor(results), _growth(results)]
     return "\n\n".join(filter(None, parts))
 
@@ -90,13 +90,13 @@ def beside_baseline(runs: int, results: Results) -> str:
     builds = ("millrace", "baseline")
     lines = []
     for row in measured(results, builds):
-        cells = [_cell(row.runs(results, build)) for build in builds]
+        cells = [cell(row.runs(results, build)) for build in builds]
         lines.append([row.label, *cells, _number(row.advantage(results, builds))])
-    table = _table(["Measure", "This build", "Baseline", "Times better"], lines)
-    return f"{_conditions(runs)}\n\n{table}"
+    builds_table = table(["Measure", "This build", "Baseline", "Times better"], lines)
+    return f"{conditions(runs)}\n\n{builds_table}"
 
 
-def _conditions(runs: int) -> str:
+def conditions(runs: int) -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     model = next((n.split(":")[1].strip() for n in lines if n.startswith("model name")), "unknown")
     memory_gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / (1 << 30)
@@ -111,9 +111,9 @@ def comparison(results: Results) -> str:
     for row in measured(results):
         advantage = row.advantage(results)
         aim = f"{row.aim:g}{'' if advantage >= row.aim else ', **missed**'}" if row.aim else ""
-        cells = [_cell(row.runs(results, system)) for system in SYSTEMS]
+        cells = [cell(row.runs(results, system)) for system in SYSTEMS]
         lines.append([row.label, *cells, _number(advantage), aim])
-    return _table(["Measure", "Millrace", "Kafka", "Times better", "Aim"], lines)
+    return table(["Measure", "Millrace", "Kafka", "Times better", "Aim"], lines)
 
 
 def _floor(results: Results) -> str:
@@ -122,10 +122,10 @@ def _floor(results: Results) -> str:
     columns = []
     for system in SYSTEMS:
         own, least = (results[system, trial, "cpu_s_per_gb"] for trial in ("large", "floor"))
-        columns.append([_cell(own), _cell(least), _number(median(own) / median(least))])
+        columns.append([cell(own), cell(least), _number(median(own) / median(least))])
     labels = ["The servers, s", "The floor, measured just after, s", "Multiple of the floor"]
     lines = [list(cells) for cells in zip(labels, *columns, strict=True)]
-    return _table(["CPU for a gigabyte of large batches", "Millrace", "Kafka"], lines)
+    return table(["CPU for a gigabyte of large batches", "Millrace", "Kafka"], lines)
 
 
 def _growth(results: Results) -> str:
@@ -133,21 +133,21 @@ def _growth(results: Results) -> str:
     for what, (title, labels) in _GROWTH.items():
         sizes = sorted({size for subject, size, _ in results if subject == what})
         lines = [
-            [label, *(_cell(results[what, size, figure]) for size in sizes)]
+            [label, *(cell(results[what, size, figure]) for size in sizes)]
             for figure, label in labels.items()
         ]
         if sizes:
-            tables.append(_table([title, *(f"{size:,}" for size in sizes)], lines))
+            tables.append(table([title, *(f"{size:,}" for size in sizes)], lines))
     return "\n\n".join(tables)
 
 
-def _table(head: list[str], lines: list[list[str]]) -> str:
+def table(head: list[str], lines: list[list[str]]) -> str:
     head_line, *rest = (f"| {' | '.join(cells)} |" for cells in [head, *lines])
     rule = "|---" + "|--:" * (len(head) - 1) + "|"
     return "\n".join([head_line, rule, *rest]) if rest else ""
 
 
-def _cell(values: Sequence[float]) -> str:
+def cell(values: Sequence[float]) -> str:
     spread = f" ({_number(min(values))} to {_number(max(values))})" if len(values) > 1 else ""
     return _number(median(values)) + spread
 

@@ -340,3 +340,89 @@ tests:
             exp_annotations:
               summary: 'The certificate of the listener old of shop/events has expired, so its clients cannot connect.'
               runbook_url: docs/runbook.md#millracecertificateexpired
+  - name: a backup is late by the measure of its own interval
+    interval: 1m
+    input_series:
+      - series: 'millrace_backup_age_seconds{namespace="shop",millrace_cluster="events"}'
+        values: 0+60x30
+      - series: 'millrace_backup_interval_seconds{namespace="shop",millrace_cluster="events"}'
+        values: 10x30
+      - series: 'millrace_backup_age_seconds{namespace="shop",millrace_cluster="hourly"}'
+        values: 0+60x30
+      - series: 'millrace_backup_interval_seconds{namespace="shop",millrace_cluster="hourly"}'
+        values: 3600x30
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: MillraceBackupLate
+        exp_alerts: []
+      - eval_time: 20m
+        alertname: MillraceBackupLate
+        exp_alerts:
+          - exp_labels: {namespace: shop, millrace_cluster: events, severity: critical}
+            exp_annotations:
+              summary: 'shop/events has not completed a backup for 20m 0s.'
+              runbook_url: docs/runbook.md#millracebackuplate
+  - name: an outage of the bucket warns long before a volume is full, and a growing tail alone does not
+    interval: 1m
+    input_series:
+      - series: 'millrace_object_storage_pending_bytes{namespace="shop",millrace_cluster="events",broker="0"}'
+        values: 0+128x60
+      - series: 'millrace_broker_volume_available_bytes{namespace="shop",millrace_cluster="events",broker="0"}'
+        values: 92160-128x60
+      - series: 'millrace_broker_volume_size_bytes{namespace="shop",millrace_cluster="events",broker="0"}'
+        values: 102400x60
+      - series: 'millrace_object_storage_problems{namespace="shop",millrace_cluster="events",reason="BucketUnavailable"}'
+        values: 1x60
+      - series: 'millrace_object_storage_pending_bytes{namespace="shop",millrace_cluster="healthy",broker="0"}'
+        values: 0+128x60
+      - series: 'millrace_broker_volume_available_bytes{namespace="shop",millrace_cluster="healthy",broker="0"}'
+        values: 92160-128x60
+      - series: 'millrace_broker_volume_size_bytes{namespace="shop",millrace_cluster="healthy",broker="0"}'
+        values: 102400x60
+      - series: 'millrace_object_storage_pending_bytes{namespace="shop",millrace_cluster="slow",broker="0"}'
+        values: 30720x60
+      - series: 'millrace_broker_volume_available_bytes{namespace="shop",millrace_cluster="slow",broker="0"}'
+        values: 40960x60
+      - series: 'millrace_broker_volume_size_bytes{namespace="shop",millrace_cluster="slow",broker="0"}'
+        values: 102400x60
+      - series: 'millrace_object_storage_problems{namespace="shop",millrace_cluster="slow",reason="Detaching"}'
+        values: 1x60
+    alert_rule_test:
+      - eval_time: 24m
+        alertname: MillraceObjectStorageProblem
+        exp_alerts:
+          - exp_labels: {namespace: shop, millrace_cluster: events, reason: BucketUnavailable, severity: warning}
+            exp_annotations:
+              summary: 'shop/events has a problem with object storage: BucketUnavailable.'
+              runbook_url: docs/runbook.md#millraceobjectstorageproblem
+      - eval_time: 24m
+        alertname: MillraceUploadsFallingBehind
+        exp_alerts:
+          - exp_labels: {namespace: shop, millrace_cluster: events, broker: "0", severity: warning}
+            exp_annotations:
+              summary: 'Broker 0 of shop/events has 3kiB to upload, and its volume may fill.'
+              runbook_url: docs/runbook.md#millraceuploadsfallingbehind
+          - exp_labels: {namespace: shop, millrace_cluster: slow, broker: "0", severity: warning}
+            exp_annotations:
+              summary: 'Broker 0 of shop/slow has 30kiB to upload, and its volume may fill.'
+              runbook_url: docs/runbook.md#millraceuploadsfallingbehind
+  - name: a volume that caches a bucket is meant to fill to 70%
+    interval: 1m
+    input_series:
+      - series: 'millrace_broker_volume_available_bytes{namespace="shop",millrace_cluster="events",broker="0"}'
+        values: 390-3x60
+      - series: 'millrace_broker_volume_size_bytes{namespace="shop",millrace_cluster="events",broker="0"}'
+        values: 1000x60
+      - series: 'millrace_object_storage_size_bytes{namespace="shop",millrace_cluster="events",kind="history"}'
+        values: 5000x60
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: MillraceVolumeFillingUp
+        exp_alerts: []
+      - eval_time: 63m
+        alertname: MillraceVolumeFillingUp
+        exp_alerts:
+          - exp_labels: {namespace: shop, millrace_cluster: events, broker: "0", severity: warning}
+            exp_annotations:
+              summary: 'Broker 0 of shop/events has 21% of its volume left.'
+              runbook_url: docs/runbook.md#millracevolumefillingup

@@ -3,6 +3,8 @@ import contextlib
 import pytest
 
 from harness.millrace import DevCluster, ProcessCluster
+from harness.object_storage import Site
+from harness.seaweedfs import SeaweedFS
 from harness.secured import SecuredCluster
 
 
@@ -30,6 +32,20 @@ def secured(unstarted_secured):
     """The same, with a listener of each kind and no open one."""
     unstarted_secured.start()
     return unstarted_secured
+
+
+@pytest.fixture
+def site(tmp_path):
+    """A bucket in a directory, which starts clusters that use it."""
+    with Site(tmp_path) as site:
+        yield site
+
+
+@pytest.fixture(scope="module")
+def s3_server(tmp_path_factory):
+    with contextlib.closing(SeaweedFS(tmp_path_factory.mktemp("s3"))) as server:
+        server.start()
+        yield server
 
 
 @pytest.fixture

@@ -21,13 +21,13 @@ CALLERS = {
     "Coordinator": {
         "broker": """Register ProposeInSync ReportFailedReplicas BeginShutdown CreateTopics
             DeleteTopics AlterTopics ElectPreferred Reassign ConfigureBrokers AlterAccess
-            ReportMirror RegisterWithoutCopy ReportLostRecords""",
+            ReportMirror RegisterWithoutCopy ReportLostRecords ReportRestored""",
         "operator": """ApplySpec ApplyTopic ReleaseTopic ApplyUser ReleaseUser Recover Describe
-            AlterAccess ApplyMirror RemoveMirror AcknowledgeLosses Finalize""",
+            AlterAccess ApplyMirror RemoveMirror AcknowledgeLosses Finalize Confirm""",
     },
     "CoordinatorHealth": {"coordinator": "Check"},
     "Broker": {
-        "coordinator": "Push Inspect DescribeLogs Measure",
+        "coordinator": "Push Inspect DescribeLogs Measure BackUp",
         "broker": """Enlist WriteMarkers CheckTransactions Locate InspectMirror CopyOffsets
             ReadRange""",
     },

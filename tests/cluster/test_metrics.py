@@ -31,6 +31,8 @@ VARIABLES = {
 # These depend on the machine's disk and load, and on an operator that has an API server.
 CIRCUMSTANTIAL = {"MillraceVolumeFillingUp", "MillraceWritesSlow", "MillraceNoActiveOperator"}
 RECORDS, SIZE = 600, 100
+# Only a cluster with a bucket has these metrics.
+BUCKET_METRIC = re.compile(r"millrace_(object_storage|backup|restoring)_")
 
 
 def promtool(*arguments: object, stdin: str = "") -> None:
@@ -101,6 +103,7 @@ def test_prometheus_follows_a_cluster_into_trouble_and_out(unstarted, operator, 
             promtool("check", "metrics", stdin=Page(address).text)
         eventually("the traffic to show", lambda: counts_the_traffic(prometheus, cluster))
         eventually("every query to find its series", lambda: answers_every_query(prometheus))
+        eventually("every variable to find its values", lambda: fills_the_variables(prometheus))
 
         def alerts() -> dict[str, str]:
             found = prometheus.alerts().items()
@@ -145,6 +148,34 @@ def test_prometheus_follows_a_cluster_into_trouble_and_out(unstarted, operator, 
         assert {rule["health"] for group in groups for rule in group["rules"]} == {"ok"}
 
 
+def test_prometheus_follows_a_bucket_into_trouble_and_out(site, tmp_path):
+    cluster = site.unstarted()
+    components = dict(zip(cluster.metrics, ("coordinator", "broker"), strict=True))
+    with contextlib.closing(Prometheus(tmp_path, components)) as prometheus:
+        prometheus.start()
+        cluster.start()
+        cluster.fill("t")
+        cluster.await_backup()
+        history = 'millrace_object_storage_size_bytes{kind="history"}'
+        eventually("the history to show", lambda: prometheus.value(history) > 1 << 20)
+        for address in components:
+            promtool("check", "metrics", stdin=Page(address).text)
+
+        away = site.bucket.rename(tmp_path / "away")
+        site.bucket.touch()
+        alert = "MillraceObjectStorageProblem"
+        eventually("the problem to show", lambda: alert in prometheus.alerts(), 120)
+        eventually("every query's series", lambda: answers_every_query(prometheus, of_bucket=True))
+        assert prometheus.value("sum(millrace_object_storage_errors_total)") > 0
+
+        site.bucket.unlink()
+        away.rename(site.bucket)
+        eventually("the problem to end", lambda: alert not in prometheus.alerts(), 120)
+        assert {it["health"] for g in prometheus.ask("rules")["groups"] for it in g["rules"]} == {
+            "ok"
+        }
+
+
 def write(cluster, topic: str, count: int) -> list:
     """Returns the errors."""
     producer, outcomes = Producer(clients.settings(cluster.bootstrap, {"retries": 0})), []
@@ -186,20 +217,30 @@ def counts_the_traffic(prometheus: Prometheus, cluster) -> bool:
     return True
 
 
-def answers_every_query(prometheus: Prometheus) -> bool:
-    def filled(text: str) -> str:
-        return re.sub(r"\$\w+", lambda it: VARIABLES[it[0]], text)
+def filled(text: str) -> str:
+    return re.sub(r"\$\w+", lambda it: VARIABLES[it[0]], text)
 
-    for target in TARGETS:
-        found = prometheus.query(filled(target["expr"]))
-        assert found, target
-        assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= found[0][0].keys(), target
+
+def fills_the_variables(prometheus: Prometheus) -> bool:
     for variable in DASHBOARD["templating"]["list"][1:]:
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
         assert any(label in labels for labels, _ in prometheus.query(filled(selector))), variable
+    return True
+
+
+def answers_every_query(prometheus: Prometheus, of_bucket: bool = False) -> bool:
+    """Checks either the queries that need a bucket, or all the others."""
+
+    def is_chosen(query: dict) -> bool:
+        return bool(BUCKET_METRIC.search(query["expr"])) == of_bucket
+
+    for target in filter(is_chosen, TARGETS):
+        found = prometheus.query(filled(target["expr"]))
+        assert found, target
+        assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= found[0][0].keys(), target
 
     # An alert's query is empty while all is well, and an `or` hides a side that always is.
-    for expression in (filled(it["expr"]) for it in RULES + TARGETS):
+    for expression in (filled(it["expr"]) for it in filter(is_chosen, RULES + TARGETS)):
         labels = set()
         for name in set(re.findall(r"\b(?:up|millrace_\w+|process_\w+)\b", expression)):
             if name not in ("millrace_cluster", "millrace_component"):

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 from confluent_kafka import Consumer, KafkaError, TopicPartition
@@ -16,6 +17,8 @@ from harness.writer import Writer
 
 # Each directory's format level. A build from before release 0.1 wrote "format-2".
 LEVELS = {"format-2": 1, "release-0.1": 1, "level-2": 2}
+# Each of these also has a bucket, which holds a backup and the only copy of some records.
+WITH_BUCKET = ["level-2-bucket"]
 # On a busy machine, processes may miss each other for a moment.
 HARMLESS = re.compile("the coordinator's health checks have stopped|a broker's status changes")
 
@@ -81,7 +84,7 @@ def verify_times(cluster, start: TopicPartition, lines: list[str]) -> None:
             assert consumer.offsets_for_times([wanted], 60)[0].offset == offset
 
 
-def verify_cluster(cluster, expected: dict) -> None:
+def verify_data(cluster, expected: dict) -> None:
     assert cluster.admin.cluster_id() == expected["cluster_id"]
     assert cluster.admin.topics().keys() == expected["topics"].keys()
     for topic, content in expected["topics"].items():
@@ -94,6 +97,10 @@ def verify_cluster(cluster, expected: dict) -> None:
     assert [loss["id"] for loss in cluster.status()["losses"]] == expected.get("losses", [])
     for group, offsets in expected.get("groups_of_truncated", {}).items():
         assert cluster.admin.group_offsets(group, "truncated") == offsets
+
+
+def verify_cluster(cluster, expected: dict) -> None:
+    verify_data(cluster, expected)
     lines = [line for process in cluster.processes for line in process.output().splitlines()]
     complaints = [line for line in lines if re.search(" (WARN|ERROR) ", line)]
     assert [line for line in complaints if not HARMLESS.search(line)] == []
@@ -114,7 +121,7 @@ def format_level(cluster) -> int:
 
 def test_every_stored_directory_is_listed():
     found = {path.parent.name for path in stored.FOLDERS.glob(f"*/{stored.EXPECTED}")}
-    assert found == LEVELS.keys()
+    assert found == {*LEVELS, *WITH_BUCKET}
 
 
 @pytest.mark.parametrize("name", LEVELS)
@@ -133,3 +140,38 @@ def test_the_last_releases_data_is_whole_after_finalization_and_a_restart(tmp_pa
         cluster.start()
         verify_cluster(cluster, expected)
         assert format_level(cluster) == 2
+
+
+def test_the_last_releases_data_is_backed_up_once_the_upgrade_is_finalized(site):
+    folder = shutil.copytree(stored.FOLDERS / "release-0.1", site.data / "upgraded")
+    expected = json.loads((folder / stored.EXPECTED).read_text())
+    cluster = site.started("upgraded", settings=stored.SETTINGS)
+    cluster.await_problem("AwaitingUpgrade")
+    assert (format_level(cluster), site.objects()) == (1, {})
+    cluster.commands("cluster finalize")
+    cluster.await_backup()
+    cluster.destroy()
+    verify_data(site.restored(), expected)
+
+
+@pytest.mark.parametrize("name", WITH_BUCKET)
+def test_its_backup_is_restored(name, site):
+    shutil.copytree(stored.FOLDERS / name / stored.BUCKET, site.bucket, dirs_exist_ok=True)
+    cluster = site.unstarted(settings=stored.SETTINGS)
+    cluster.take_over()
+    verify_data(cluster, json.loads((stored.FOLDERS / name / stored.EXPECTED).read_text()))
+    cluster.await_backup()
+
+
+@pytest.mark.parametrize("name", WITH_BUCKET)
+def test_its_logs_open_with_their_history_in_the_bucket(name, site, s3_server):
+    folder = shutil.copytree(stored.FOLDERS / name, site.data / "copy")
+    site.url, site.environment = s3_server.create_bucket(stored.BUCKET), s3_server.aws_environment
+    objects = folder / stored.BUCKET
+    for path in filter(Path.is_file, objects.rglob("*")):
+        s3_server.put(stored.BUCKET, str(path.relative_to(objects)), path.read_bytes())
+    cluster = site.started("copy", settings=stored.SETTINGS)
+    expected = json.loads((folder / stored.EXPECTED).read_text())
+    assert cluster.local_starts("plain")[0] > expected["topics"]["plain"]["partitions"][0]["start"]
+    verify_data(cluster, expected)
+    s3_server.delete_bucket(stored.BUCKET)

@@ -89,11 +89,12 @@ def test_separate_processes(terminal, tmp_path):
         " spec: {clusterRef: {name: a}, source: {bootstrapServers: '127.0.0.1:1'}}}"
     )
     commands = manual.lines("docs/reference/command-line.md", "millrace cluster")
-    status, volume, loss, finalize, acknowledge, *changes = commands
+    status, volume, loss, finalize, acknowledge, confirm, *changes = commands
     assert "Jx0mVYl2Q0S3n9kq7cT1bw" in terminal(f"{volume} --yes", status=1)
     assert "orders" in terminal(f"{loss} --yes", status=1)
     assert "level 2" in terminal(finalize)
     assert "no unacknowledged loss has the id" in terminal(acknowledge, status=1)
+    assert "has no object storage" in terminal(confirm, status=1)
     terminal("\n".join(changes))
     assert "legacy" in terminal(status)
 

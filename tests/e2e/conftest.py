@@ -23,6 +23,7 @@ OTHERS = (
     "millrace-slips",
     "millrace-canary",
     "millrace-released",
+    "millrace-restore",
     "millrace-strangers",
     HOME,
     GUEST,

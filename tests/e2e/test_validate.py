@@ -35,6 +35,10 @@ def listeners(*items: str) -> str:
     return cluster(f"listeners: [{', '.join(f'{{{item}}}' for item in items)}]")
 
 
+def bucket(fields: str = "", url: str = "s3://a/b") -> str:
+    return cluster(f"objectStorage: {{url: '{url}', {fields}}}")
+
+
 VALID = [
     "\ufeff# saved on Windows\n---\n---\n".replace("\n", "\r\n") + topic().replace("\n", "\r\n"),
     "apiVersion: v1\nkind: List\nitems:\n- " + topic().replace("\n", "\n  "),
@@ -48,6 +52,8 @@ VALID = [
     topic(name="x, labels: {version: 1.2.3, commit: 123e456, day: 2026-01-31, on: a}"),
     cluster("balancing: {mode: Off, throttle: 5}, storage: {size: 1.5Ti}"),
     cluster(name="a" * 40),
+    bucket("ambientCredentials: true, endpoint: 'http://[::1]:9000', backupInterval: 1h"),
+    bucket("credentialsSecretRef: {name: a}, ambientCredentials: false", url="az://a/"),
     listeners("name: a, port: 1, tls: {}, authentication: {type: MutualTls}"),
     user("acls: [{resource: {type: Cluster}, operations: [Alter]}]"),
     connect("replicas: 0, secrets: [{name: a.b}], config: {a.b: 1}, jvmOptions: [-Xmx1g]"),
@@ -93,6 +99,12 @@ INVALID = [
     HEAD.format("Topic", "x", ""),
     cluster(name="a" * 41),
     cluster("replicas: 0"),
+    cluster("restore: {mode: TakeOver}"),
+    bucket(),
+    bucket("ambientCredentials: true, credentialsSecretRef: {name: a}"),
+    bucket("ambientCredentials: true", url="file:///a"),
+    bucket("ambientCredentials: true, endpoint: 'https://key:secret@a'"),
+    bucket("ambientCredentials: true, backupInterval: 0s"),
     cluster("storage: {size: 10GB}"),
     cluster("superUsers: [null]"),
     cluster("clientQuotas: [{clientId: ''}]"),

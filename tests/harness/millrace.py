@@ -122,8 +122,8 @@ class ProcessCluster(Cluster):
         """Declares another number of brokers, and starts the coordinator on that."""
         if self.coordinator.running:
             self.coordinator.terminate()
-        kept = [word for word in self.coordinator.command if not word.startswith("--brokers=")]
-        self.coordinator.command = [*kept, f"--brokers={size}", *flags]
+        self.coordinator.set_flag("brokers", size)
+        self.coordinator.command += flags
         self.coordinator.start()
 
     def status(self) -> dict:

@@ -16,11 +16,12 @@ TIED = ["setpriv", "--pdeathsig", "KILL"] if shutil.which("setpriv") else []
 
 
 class Process:
-    """Each start appends its output to `log`."""
+    """Each start appends its output to `log`, and adds `environment` to the test's own."""
 
     def __init__(self, command: Sequence[object], log: Path):
         self.command = [str(word) for word in command]
         self.log = log
+        self.environment: dict[str, str] = {}
         self._child: subprocess.Popen | None = None
         self._log_start = 0
         self._is_frozen = False
@@ -32,8 +33,17 @@ class Process:
             log.flush()
             self._log_start = log.tell()
             self._child = subprocess.Popen(
-                TIED + self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                TIED + self.command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=os.environ | self.environment,
             )
+
+    def set_flag(self, name: str, value: object | None) -> None:
+        """Replaces `--name=value` for the next start. `None` removes the flag."""
+        kept = [word for word in self.command if not word.startswith(f"--{name}=")]
+        self.command = kept if value is None else [*kept, f"--{name}={value}"]
 
     def wait_until(self, what: str, probe: Callable[[], object], timeout_s: float = 60) -> None:
         """Like `eventually`, but gives up at once if the process ends."""

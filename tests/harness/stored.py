@@ -9,6 +9,8 @@ from harness.millrace import ProcessCluster
 FOLDERS = paths.ROOT / "tests" / "cluster" / "stored"
 DATA = ["coordinator", "broker-0"]
 EXPECTED = "expected.json"
+# The name of a sample's bucket, and of the directory that holds its objects.
+BUCKET = "bucket"
 # A cluster's settings are those of its latest start. This keeps groups' offsets for 4,000 years.
 SETTINGS = {"offsets.retention.minutes": 2**31 - 1, "group.initial.rebalance.delay.ms": 0}
 

@@ -55,11 +55,24 @@ pub(crate) struct StateSummary {
     pub(crate) last_segment: Option<Offset>,
     pub(crate) last_segment_bytes: u64,
     pub(crate) requested_log_start_offset: Offset,
+    pub(crate) has_remote_history: bool,
     pub(crate) compacted_offset: Offset,
     pub(crate) highest_version: u32,
 }
 
 impl StateSummary {
+    pub(crate) fn log_start_offset(self) -> Offset {
+        if self.has_remote_history {
+            return self.requested_log_start_offset;
+        }
+        self.requested_log_start_offset.max(self.first_stored_offset)
+    }
+
+    /// Returns the first stored offset, if the records before it are in the bucket.
+    pub(crate) fn local_start_offset(self) -> Option<Offset> {
+        self.has_remote_history.then_some(self.first_stored_offset)
+    }
+
     /// Returns how many bytes the active segment has gained since the `earlier` summary.
     pub(crate) fn bytes_since(self, earlier: StateSummary) -> u64 {
         let is_same = self.last_segment == earlier.last_segment;

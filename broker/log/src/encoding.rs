@@ -23,10 +23,11 @@ pub(crate) enum Section {
     Versions = 7,
     Transactional = 8,
     Aborted = 9,
+    RemoteHistory = 10,
 }
 
 /// This release knows every tag from 1 up to this one.
-const LAST_SECTION: Section = Section::Aborted;
+const LAST_SECTION: Section = Section::RemoteHistory;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum DecodeError {

@@ -19,6 +19,9 @@ pub(crate) enum FileName {
     Producers(Offset),
     /// This file preserves the log start offset in case the checkpoint is lost.
     LogStartOffset(Offset),
+    /// This file says that the bucket has the records from the log start offset up to this offset,
+    /// in case the checkpoint is lost.
+    LocalStart(Offset),
     /// This file says that the log may lack tombstones and transaction markers below this offset.
     Purged(Offset),
     /// This file says that the checkpoint's producer state lacks batches from this offset on.
@@ -69,6 +72,7 @@ impl FileName {
             "index" => FileName::Index(id),
             "producers" => FileName::Producers(offset),
             "floor" => FileName::LogStartOffset(offset),
+            "local" => FileName::LocalStart(offset),
             "purged" => FileName::Purged(offset),
             "replay" => FileName::Replay(offset),
             "salvage" => FileName::Salvage(id),
@@ -87,6 +91,7 @@ impl FileName {
             FileName::Index(id) => id.to_file_name("index"),
             FileName::Producers(base_offset) => format!("{base_offset:020}.producers"),
             FileName::LogStartOffset(offset) => format!("{offset:020}.floor"),
+            FileName::LocalStart(offset) => format!("{offset:020}.local"),
             FileName::Purged(offset) => format!("{offset:020}.purged"),
             FileName::Replay(from) => format!("{from:020}.replay"),
             FileName::Salvage(id) => id.to_file_name("salvage"),

@@ -18,6 +18,7 @@ use crate::index::Index;
 use crate::isolation::SuspectFile;
 use crate::log::Log;
 use crate::producers::StateFile;
+use crate::remote_history;
 use crate::segment::{Segment, Snapshot};
 use crate::start_offset_file;
 use crate::state::LogState;
@@ -224,6 +225,10 @@ impl FlushJob {
         if let Some(checkpoint) = &self.checkpoint {
             store_checkpoint(directory, checkpoint)?;
             self.save_log_start_offset(durable.checkpoint)?;
+            let local_start_offset = self.summary.local_start_offset();
+            if local_start_offset != durable.checkpoint.local_start_offset() {
+                remote_history::store_local_start(directory, local_start_offset)?;
+            }
             let mut durable = directory.durable.lock();
             durable.checkpoint = self.summary;
             durable.met_requests = self.requests;
@@ -274,10 +279,7 @@ impl FlushJob {
     /// The next checkpoint tries again. Only a change by DeleteRecords is fsynced, because
     /// retention would repeat its deletions after a crash.
     fn save_log_start_offset(&self, before: StateSummary) -> Result<(), LogError> {
-        let stored = start_offset_file::store(
-            &self.directory,
-            self.summary.requested_log_start_offset.max(self.summary.first_stored_offset),
-        );
+        let stored = start_offset_file::store(&self.directory, self.summary.log_start_offset());
         if stored.is_ok()
             && self.summary.requested_log_start_offset != before.requested_log_start_offset
         {

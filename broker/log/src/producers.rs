@@ -7,6 +7,7 @@
 
 mod entry;
 mod file;
+mod prefix;
 mod table;
 mod transactions;
 mod view;
@@ -265,7 +266,7 @@ impl Producers {
 
     /// Returns a read-only copy in which every producer is packed, so that it uses little memory of
     /// its own.
-    fn packed_copy(&self) -> Producers {
+    pub(crate) fn packed_copy(&self) -> Producers {
         let mut packed = self.packed.clone();
         upsert_all(&mut packed, self.unpacked.values().map(|producer| **producer));
         let reservation = Reservation::new(packed.memory(), self.open.count() * OPEN_BYTES);

@@ -13,6 +13,7 @@ use crate::error::LogError;
 use crate::file_name::{FileName, SegmentId};
 use crate::log::{Log, LogConfig, PurgedOffset};
 use crate::producer_memory::ProducerStateMemory;
+use crate::remote_history;
 use crate::replay::read_snapshot;
 use crate::scan::Scan;
 use crate::start_offset_file;
@@ -81,7 +82,13 @@ impl Log {
         };
         if is_rebuilding {
             tracing::warn!(dir = ?directory.dir, "rebuilding the checkpoint from the segments");
-            self.state = initial_state(&directory, &names, log_start_offset)?;
+            let local_start_offset = remote_history::load_local_start(&names);
+            let start_offset = log_start_offset.max(local_start_offset.unwrap_or_default());
+            self.state = initial_state(&directory, &names, start_offset)?;
+            if local_start_offset.is_some() && log_start_offset < self.state.first_stored_offset {
+                self.state.requested_log_start_offset = log_start_offset;
+                self.state.has_remote_history = true;
+            }
             directory.set_start(self.state.first_stored_offset);
             directory.request_checkpoint();
         }
@@ -96,6 +103,10 @@ impl Log {
         });
         if let Some(from) = scanned.replay_from {
             self.require_replay(from)?;
+        }
+        let local_start_offset = self.state.summary().local_start_offset();
+        if local_start_offset != remote_history::load_local_start(&names) {
+            remote_history::store_local_start(&directory, local_start_offset)?;
         }
         let has_leftovers =
             names.iter().any(|name| *name == FileName::Truncating || self.state.is_leftover(*name));
@@ -134,13 +145,10 @@ impl Log {
             let is_missing = !names.contains(&FileName::Segment(segment.id()));
             is_missing && segment.size_bytes() > 0 && segment.end_offset() <= log_start_offset
         });
-        let Some(last_removed) = last_removed else { return };
-        let start = state.segments[last_removed].end_offset();
-        state.segments.drain(..=last_removed);
-        state.first_stored_offset = start;
-        state.epochs.forget_below(start);
-        state.aborted.forget_below(start);
-        self.directory.set_start(start);
+        if let Some(last_removed) = last_removed {
+            state.has_remote_history = false;
+            state.drop_segments(last_removed + 1, &self.directory);
+        }
     }
 }
 
@@ -179,7 +187,7 @@ fn load_checkpoint(
 fn has_had_checkpoint(names: &BTreeSet<FileName>) -> bool {
     let starts_at_zero = names.contains(&FileName::Segment(SegmentId::first(Offset(0))));
     names.iter().any(|name| match name {
-        FileName::Checkpoint | FileName::LogStartOffset(_) => true,
+        FileName::Checkpoint | FileName::LogStartOffset(_) | FileName::LocalStart(_) => true,
         FileName::Segment(id) => id.version > 0 || !starts_at_zero,
         _ => false,
     })
@@ -203,7 +211,9 @@ fn initial_state(
         .filter(|base_offset| *base_offset <= log_start_offset)
         .max()
         .or(base_offsets.min());
-    if start.is_none() && !names.iter().any(|name| matches!(name, FileName::LogStartOffset(_))) {
+    let names_start =
+        |name: &FileName| matches!(name, FileName::LogStartOffset(_) | FileName::LocalStart(_));
+    if start.is_none() && !names.iter().any(names_start) {
         let problem = "the checkpoint is lost, and no other file says where the log ends";
         return Err(LogError::corrupt(&directory.path(FileName::Checkpoint), problem));
     }

@@ -93,7 +93,7 @@ fn last_snapshot(
             return Ok((producers, segment.base_offset));
         }
     }
-    // Starting from an empty state forgets only the producers whose batches are all deleted.
+    // Starting from an empty state forgets only the producers whose batches are all deleted or evicted.
     Ok((
         Producers::with_memory(&directory.memory),
         segments.first().map_or(end, |first| first.base_offset),

@@ -38,6 +38,8 @@ impl Log {
     pub fn advance_log_start_offset(&mut self, offset: Offset) {
         self.state.requested_log_start_offset =
             self.state.requested_log_start_offset.max(offset.min(self.state.end_offset));
+        self.state.has_remote_history &=
+            self.state.requested_log_start_offset < self.state.first_stored_offset;
     }
 
     /// Returns the offset that [`Log::advance_log_start_offset`] has set, regardless of what
@@ -47,15 +49,15 @@ impl Log {
     }
 
     /// Returns the first offset that clients may read. It may lie inside a batch, so followers copy
-    /// from [`Log::first_stored_offset`] instead.
+    /// from [`Log::first_stored_offset`] instead. It is below that offset only if the log
+    /// [has remote history](Log::has_remote_history).
     pub fn log_start_offset(&self) -> Offset {
-        self.state.requested_log_start_offset.max(self.state.first_stored_offset)
+        self.state.log_start_offset()
     }
 
     /// Returns what [`Log::log_start_offset`] would be after a power failure.
     pub fn durable_log_start_offset(&self) -> Offset {
-        let checkpoint = self.directory.durable.lock().checkpoint;
-        checkpoint.requested_log_start_offset.max(checkpoint.first_stored_offset)
+        self.directory.durable.lock().checkpoint.log_start_offset()
     }
 
     /// Gives a time to the segments and producers that recovery found without one. They cannot
@@ -80,7 +82,8 @@ impl Log {
 
     /// Drops the oldest segments that end at or before `below`. It first drops segments while their
     /// records are deleted or at least `bytes` would remain, and then while they are older than
-    /// `age`. The active segment may be dropped too.
+    /// `age`. The active segment may be dropped too. No segment expires while older records are in
+    /// the bucket.
     ///
     /// The log start offset advances at once, and the returned job removes the files. Idle
     /// producers also expire here. `now` must be the earliest that the cluster's time can be.
@@ -93,28 +96,9 @@ impl Log {
     ) -> Option<RetentionJob> {
         self.release_saved();
         self.state.producers.expire(now);
-        let mut size_bytes = self.size_bytes();
-        let segments = &mut self.state.segments;
-        let is_removable =
-            |segment: &Segment| segment.size_bytes() > 0 && segment.end_offset() <= below;
-        let mut count = 0;
-        while let Some(segment) = segments.get(count).filter(|segment| is_removable(segment))
-            && (segment.end_offset() <= self.state.requested_log_start_offset
-                || bytes.is_some_and(|bytes| size_bytes - segment.size_bytes() >= bytes))
-        {
-            size_bytes -= segment.size_bytes();
-            count += 1;
-        }
-        while let Some(segment) = segments.get(count).filter(|segment| is_removable(segment))
-            && age.is_some_and(|age| has_expired(segment, age, now))
-        {
-            count += 1;
-        }
-        if let Some(last) = segments.drain(..count).next_back() {
-            self.state.first_stored_offset = last.end_offset();
-            self.state.epochs.forget_below(last.end_offset());
-            self.state.aborted.forget_below(last.end_offset());
-            self.directory.set_start(last.end_offset());
+        if !self.state.has_remote_history {
+            let count = self.count_expired(age, bytes, below, now);
+            self.state.drop_segments(count, &self.directory);
         }
         self.check_invariants();
 
@@ -126,12 +110,59 @@ impl Log {
             start,
         })
     }
+
+    /// Returns the offset up to which these limits would drop segments, like [`Log::plan_retention`].
+    pub fn expired_offset(
+        &self,
+        age: Option<Duration>,
+        bytes: Option<u64>,
+        below: Offset,
+        now: Timestamp,
+    ) -> Offset {
+        let expired = &self.state.segments[..self.count_expired(age, bytes, below, now)];
+        expired.last().map_or(self.state.first_stored_offset, Segment::end_offset)
+    }
+
+    fn count_expired(
+        &self,
+        age: Option<Duration>,
+        bytes: Option<u64>,
+        below: Offset,
+        now: Timestamp,
+    ) -> usize {
+        let mut size_bytes = self.size_bytes();
+        let segments = &self.state.segments;
+        let is_removable =
+            |segment: &&Segment| segment.size_bytes() > 0 && segment.end_offset() <= below;
+        let mut count = 0;
+        while let Some(segment) = segments.get(count).filter(is_removable)
+            && (segment.end_offset() <= self.state.requested_log_start_offset
+                || bytes.is_some_and(|bytes| size_bytes - segment.size_bytes() >= bytes))
+        {
+            size_bytes -= segment.size_bytes();
+            count += 1;
+        }
+        while let Some(segment) = segments.get(count).filter(is_removable)
+            && age.is_some_and(|age| {
+                has_expired(segment.newest_timestamp(), segment.last_append_at, age, now)
+            })
+        {
+            count += 1;
+        }
+        count
+    }
 }
 
-fn has_expired(segment: &Segment, age: Duration, now: Timestamp) -> bool {
+/// Whether records have outlived a retention of `age`, given their newest timestamp and the time
+/// at which the last of them was appended.
+pub fn has_expired(
+    newest_timestamp: Option<Timestamp>,
+    last_append_at: Option<Timestamp>,
+    age: Duration,
+    now: Timestamp,
+) -> bool {
     let is_old = |time: Option<_>, age| time.is_some_and(|then| is_older_than(age, then, now));
-    is_old(segment.newest_timestamp(), age)
-        && is_old(segment.last_append_at, age.min(MIN_AGE_SINCE_APPEND))
+    is_old(newest_timestamp, age) && is_old(last_append_at, age.min(MIN_AGE_SINCE_APPEND))
 }
 
 impl RetentionJob {

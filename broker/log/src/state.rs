@@ -43,6 +43,11 @@ pub(crate) struct LogState {
     ///
     /// Invariant: it never exceeds `end_offset`.
     pub(crate) requested_log_start_offset: Offset,
+    /// The records from `requested_log_start_offset` up to `first_stored_offset` still exist, in
+    /// the bucket.
+    ///
+    /// Invariant: it is set only if that range is not empty.
+    pub(crate) has_remote_history: bool,
     /// This records how far the log has been compacted, and when.
     pub(crate) history: CompactionHistory,
     /// This lists the aborted transactions whose markers are still in the log.
@@ -68,9 +73,24 @@ impl LogState {
             last_segment: last.map(|segment| segment.base_offset),
             last_segment_bytes: last.map_or(0, Segment::size_bytes),
             requested_log_start_offset: self.requested_log_start_offset,
+            has_remote_history: self.has_remote_history,
             compacted_offset: self.history.compacted(),
             highest_version: self.history.highest_version,
         }
+    }
+
+    pub(crate) fn log_start_offset(&self) -> Offset {
+        self.summary().log_start_offset()
+    }
+
+    /// Drops the first `count` segments. Their files remain until a [`crate::RetentionJob`] has run.
+    pub(crate) fn drop_segments(&mut self, count: usize, directory: &LogDirectory) {
+        let Some(last) = self.segments.drain(..count).next_back() else { return };
+        self.first_stored_offset = last.end_offset();
+        self.aborted.forget_below(last.end_offset());
+        // The epochs of the records in the bucket show whether its manifest continues this log.
+        self.epochs.forget_below(self.log_start_offset().min(last.end_offset()));
+        directory.set_start(last.end_offset());
     }
 
     /// Returns the index of the first segment that ends after `offset`.
@@ -143,7 +163,7 @@ impl LogState {
     }
 
     fn encode_small_sections(&self) -> Vec<u8> {
-        let encoder = Encoder::new(CHECKPOINT_MAGIC)
+        let mut encoder = Encoder::new(CHECKPOINT_MAGIC)
             .section(Section::Offsets, |out| {
                 out.put_i64(self.first_stored_offset.0);
                 out.put_i64(self.end_offset.0);
@@ -152,6 +172,9 @@ impl LogState {
                 self.segments.iter().for_each(|segment| segment.encode(out))
             })
             .section(Section::LeaderEpochs, |out| self.epochs.encode(out));
+        if self.has_remote_history {
+            encoder = encoder.section(Section::RemoteHistory, |_| {});
+        }
         if (self.requested_log_start_offset, self.history.compacted(), self.history.highest_version)
             == Default::default()
         {
@@ -185,6 +208,7 @@ impl LogState {
             end_offset: Offset(offsets.try_get_i64()?),
             segments: sections.items(Section::Segments, Segment::decode)?,
             epochs: LeaderEpochs::decode(&sections)?,
+            has_remote_history: sections.has(Section::RemoteHistory),
             ..LogState::default()
         };
         if sections.has(Section::LogStartOffset) {
@@ -206,6 +230,10 @@ impl LogState {
         }
         if state.requested_log_start_offset > state.end_offset {
             return Err(DecodeError::Inconsistent(Section::LogStartOffset));
+        }
+        if state.has_remote_history && state.requested_log_start_offset >= state.first_stored_offset
+        {
+            return Err(DecodeError::Inconsistent(Section::RemoteHistory));
         }
         Ok(state)
     }

@@ -26,7 +26,9 @@ impl Log {
     pub fn truncate(&mut self, to: Offset) -> Result<(), LogError> {
         self.directory.check_writable()?;
         if to < self.state.first_stored_offset {
-            return self.truncate_fully_and_start_at(to);
+            // An empty log at `to` would take the records before it for deleted.
+            let start = if self.state.has_remote_history { Offset(0) } else { to };
+            return self.truncate_fully_and_start_at(start);
         }
         if to >= self.state.end_offset {
             return Ok(());
@@ -141,6 +143,7 @@ fn rewind(
         epochs,
         producers,
         requested_log_start_offset: current.requested_log_start_offset.min(boundary.end_offset),
+        has_remote_history: current.has_remote_history,
         history: current.history.below(boundary.end_offset),
         aborted,
     };

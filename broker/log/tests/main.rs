@@ -10,6 +10,7 @@ mod fixture;
 mod jobs;
 mod model;
 mod producers;
+mod remote_history;
 mod retention;
 mod scenarios;
 mod transactions;

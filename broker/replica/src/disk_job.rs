@@ -5,7 +5,7 @@ use std::time::Duration;
 use millrace_disk::DiskFault;
 use millrace_ids::Offset;
 use millrace_log::{
-    FlushDepth, FlushJob, FlushOutcome, Log, LogError, RetentionJob, SalvageRemoval,
+    FlushDepth, FlushJob, FlushOutcome, Log, LogError, RemoteHistory, RetentionJob, SalvageRemoval,
 };
 
 /// How long a replica waits before it retries disk work that failed with a non-fatal error.
@@ -25,7 +25,7 @@ pub(crate) enum Job {
 }
 
 /// How a follower removes the records that diverge from its leader's log.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Truncation {
     /// Removes the batches that end after this offset.
     To(Offset),
@@ -33,6 +33,8 @@ pub(crate) enum Truncation {
     FullyAndStartAt(Offset),
     /// Does the same, but keeps the segments until the leader's log has been copied.
     SalvageAndStartAt(Offset),
+    /// Removes all batches, and starts the empty log after the records that the bucket has.
+    FullyAndStartAfter(Box<RemoteHistory>),
 }
 
 /// The result of a [`DiskJob`], for [`Replica::handle_disk`](crate::Replica::handle_disk).
@@ -100,6 +102,10 @@ impl Truncation {
             Truncation::To(offset) => log.truncate(offset)?,
             Truncation::FullyAndStartAt(offset) => log.truncate_fully_and_start_at(offset)?,
             Truncation::SalvageAndStartAt(offset) => log.salvage_and_start_at(offset)?,
+            Truncation::FullyAndStartAfter(history) => {
+                log.truncate_fully_and_start_at(Offset(0))?;
+                log.start_after(&history)?;
+            }
         }
         // Without this flush, a crash could leave a log that mixes truncated batches with the
         // batches that replaced them.

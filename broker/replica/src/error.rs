@@ -29,6 +29,8 @@ pub enum ReplicaError {
     TransactionCoordinatorFenced,
     #[error("the topic is a mirror's copy, and takes no records until the mirror is promoted")]
     Mirrored,
+    #[error("this cluster serves a backup with restore mode ReadOnly, and takes no records")]
+    ReadOnly,
     #[error("the log end offset changed, or the mirror was promoted, during the mirror's fetch")]
     MirrorFetchOutdated,
     #[error("the source has deleted the markers of transactions that are open in the copy")]

@@ -40,7 +40,7 @@ pub(crate) struct Follower {
     phase: Phase,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 enum Phase {
     /// The leader has not yet confirmed that the local log is a prefix of the leader's log.
     AwaitingDivergenceCheck,
@@ -58,6 +58,7 @@ impl Follower {
     pub(crate) fn new<W>(shared: &mut SharedState<W>, log: Log, leader: BrokerId) -> Follower {
         shared.last_session_number += 1;
         shared.caught_up_offset = None;
+        shared.tiered_offset = Offset(0);
         let partition = &shared.view.partition;
         let partition_epoch = partition.partition_epoch;
         let stays_out_of_isr = stays_out_of_isr(shared);
@@ -146,10 +147,15 @@ impl Follower {
             FromLeader::Diverged { epoch, end_offset: leader_end_offset } => {
                 let (_, local_end_offset) = self.log.end_offset_for_epoch(epoch);
                 let offset = leader_end_offset.min(local_end_offset);
-                let keeps_records =
-                    self.log.first_stored_offset() < offset && offset < self.log.end_offset();
+                // A log keeps the records in the bucket even if it keeps none on its volume.
+                let first_offset = self.log.log_start_offset().min(self.log.first_stored_offset());
+                let keeps_records = first_offset < offset
+                    && (self.log.first_stored_offset()..self.log.end_offset()).contains(&offset);
                 let truncation = if keeps_records {
                     Truncation::To(offset)
+                } else if self.log.has_remote_history() {
+                    // An empty log at `offset` would take the records before it for deleted.
+                    Truncation::FullyAndStartAt(Offset(0))
                 } else {
                     Truncation::FullyAndStartAt(offset)
                 };
@@ -164,6 +170,10 @@ impl Follower {
                 } else {
                     Truncation::FullyAndStartAt(offset)
                 };
+                self.phase = Phase::AwaitingTruncation(truncation);
+            }
+            FromLeader::TruncateFullyAndStartAfter(history) => {
+                let truncation = Truncation::FullyAndStartAfter(Box::new(history));
                 self.phase = Phase::AwaitingTruncation(truncation);
             }
         }
@@ -217,6 +227,8 @@ impl Follower {
             self.wake_consumers(shared);
         }
         shared.min_compacted_offset = watermarks.compacted_offset;
+        shared.tiered_offset = watermarks.tiered_offset;
+        shared.tiered_epoch = self.session.leader_epoch;
     }
 
     /// Raises the high watermark. A follower never truncates to its high watermark (KIP-101).
@@ -248,7 +260,8 @@ impl Follower {
         shared: &mut SharedState<W>,
         offset: Offset,
     ) -> Option<ServingReplica<'_>> {
-        let has_offset = (self.log.log_start_offset()..=self.log.end_offset()).contains(&offset);
+        let start_offset = self.log.log_start_offset().max(self.log.first_stored_offset());
+        let has_offset = (start_offset..=self.log.end_offset()).contains(&offset);
         let is_in_isr = self.stream_kind == StreamKind::InSync;
         if !has_offset || !is_in_isr || !matches!(self.phase, Phase::Replicating) {
             return None;
@@ -303,8 +316,8 @@ impl Follower {
     }
 
     pub(crate) fn pending_truncation(&self) -> Option<Truncation> {
-        match self.phase {
-            Phase::AwaitingTruncation(truncation) => Some(truncation),
+        match &self.phase {
+            Phase::AwaitingTruncation(truncation) => Some(truncation.clone()),
             _ => None,
         }
     }
@@ -327,6 +340,11 @@ fn follower_state(log: &Log, has_readers: bool) -> FollowerState {
     FollowerState {
         log_start_offset: log.durable_log_start_offset(),
         compacted_offset: log.durable_compacted_offset(),
+        first_stored_offset: if log.has_remote_history() {
+            log.first_stored_offset()
+        } else {
+            Offset(0)
+        },
         has_readers,
     }
 }

@@ -8,12 +8,14 @@ use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, Timestamp
 use millrace_kafka_wire::batch::{self, CheckedBatch};
 use millrace_log::{AppendError, AppendInfo, Log};
 use millrace_metadata::BrokerStatus;
+use millrace_metadata::object_storage::Tiering;
 
-use crate::progress::{FollowerProgress, JOINING_WINDOW};
+use crate::progress::{FollowerProgress, JOINING_WINDOW, LeaderLog};
 use crate::shared_state::SharedState;
 use crate::waiters::Waiters;
 use crate::{
-    Effect, Follow, IsrChange, LeaderWatermarks, ReplicaError, ReplicationSession, ServingReplica,
+    Effect, Follow, FollowerState, IsrChange, LeaderWatermarks, ReplicaError, ReplicationSession,
+    ServingReplica,
 };
 
 /// A timer that is late by less than this never counts as a stall of the broker, however low
@@ -33,10 +35,12 @@ pub(crate) struct Leader<W> {
     /// committed is below it.
     ///
     /// Invariant: it never exceeds the log end offset.
-    epoch_start_offset: Offset,
+    pub(crate) epoch_start_offset: Offset,
     /// This was the log start offset when the leadership began. It may be the only trace of an
     /// earlier DeleteRecords request.
     inherited_log_start_offset: Offset,
+    /// The bucket holds no record that a tombstone below this offset has deleted.
+    pub(crate) remote_compacted_offset: Offset,
     /// This is the value of the last [`Effect::HighWatermark`].
     ///
     /// Invariant: it equals the replica's high watermark, and never decreases.
@@ -91,18 +95,26 @@ impl<W> Leader<W> {
             log.set_purged_offset(end_offset);
         }
         // DeleteRecords removes only committed records, so its offset is a lower bound for the high
-        // watermark. The log start offset is not one, because retention on a full volume may also
+        // watermark, and so does eviction. The log start offset is not one, because retention on a full volume may also
         // remove uncommitted records.
         shared.high_watermark = shared
             .high_watermark
             .max(partition.known_high_watermark)
+            .max(if log.has_remote_history() { log.first_stored_offset() } else { Offset(0) })
             .clamp(log.requested_log_start_offset(), end_offset);
         shared.emit(Effect::HighWatermark(epoch, shared.high_watermark));
+        // An election that compares logs follows an epoch without a leader. After it, the bucket may
+        // have other records than this log.
+        if shared.tiered_epoch.next() != epoch {
+            shared.tiered_offset = Offset(0);
+        }
+        shared.tiered_epoch = epoch;
         let mut leader = Leader {
             inherited_log_start_offset: log.log_start_offset(),
             log,
             epoch,
             epoch_start_offset: end_offset,
+            remote_compacted_offset: Offset(0),
             published_high_watermark: shared.high_watermark,
             followers: Vec::new(),
             lag_checked_at: now,
@@ -266,7 +278,9 @@ impl<W> Leader<W> {
         offset: Offset,
     ) -> Vec<BrokerId> {
         let has_offset = |follower: &FollowerProgress| {
-            let start_offset = follower.follower_state.log_start_offset;
+            let FollowerState { log_start_offset, first_stored_offset, .. } =
+                follower.follower_state;
+            let start_offset = log_start_offset.max(first_stored_offset);
             follower
                 .acked_offset
                 .is_some_and(|acked_offset| (start_offset..=acked_offset).contains(&offset))
@@ -287,14 +301,20 @@ impl<W> Leader<W> {
     ) -> LeaderWatermarks {
         // A follower in the ISR has missed no DeleteRecords request. It is not told what the
         // leader's retention has removed, which saves it a checkpoint.
-        let is_in_isr = shared.view.partition.isr.contains(&follower);
+        let log_start_offset = if shared.view.partition.isr.contains(&follower) {
+            self.log.requested_log_start_offset()
+        } else {
+            self.log_start_offset_to_join_isr()
+        };
+        // A follower with remote history applies no retention of its own.
+        let expired_offset = match shared.view.tiering {
+            Tiering::Off => Offset(0),
+            _ => self.log.log_start_offset().min(shared.high_watermark),
+        };
         LeaderWatermarks {
             high_watermark: shared.high_watermark,
-            log_start_offset: if is_in_isr {
-                self.log.requested_log_start_offset()
-            } else {
-                self.log_start_offset_to_join_isr()
-            },
+            log_start_offset: log_start_offset.max(expired_offset),
+            tiered_offset: shared.evictable_offset(),
             compacted_offset: shared.min_compacted_offset,
             purged_offset: self.log.purged_offset(),
         }
@@ -325,7 +345,8 @@ impl<W> Leader<W> {
             return false;
         }
         let follower = self.followers.iter_mut().find(|follower| follower.broker == broker);
-        if !follower.is_some_and(|follower| follower.start_session(epoch, follow, &self.log, now)) {
+        let log = LeaderLog { log: &self.log, tiered_offset: shared.evictable_offset() };
+        if !follower.is_some_and(|follower| follower.start_session(epoch, follow, log, now)) {
             return false;
         }
         shared.emit(Effect::SendToFollower(broker, follow.session));
@@ -371,8 +392,12 @@ impl<W> Leader<W> {
 
         // The minimum covers every assigned replica, not only the ISR. A replica that is offline
         // still holds the records that a tombstone deletes.
+        // The same goes for the bucket, from which a restore would bring them back.
+        let bucket =
+            (shared.view.tiering == Tiering::Active).then_some(self.remote_compacted_offset);
+        let followers = self.followers.iter();
         let compacted =
-            self.followers.iter().map(|follower| follower.follower_state.compacted_offset);
+            followers.map(|follower| follower.follower_state.compacted_offset).chain(bucket);
         shared.min_compacted_offset = match shared.view.settings.compaction {
             Some(_) => compacted.fold(self.log.durable_compacted_offset(), Offset::min),
             None => Offset(0),

@@ -31,7 +31,7 @@ pub use message::{
     Follow, FollowerState, FromLeader, LeaderWatermarks, Outgoing, ReplicationSession,
 };
 pub use mirroring::MirrorFetch;
-pub use replica::Replica;
+pub use replica::{CompactionGuard, Replica};
 pub use serving::ServingReplica;
 pub use transactions::VerificationGuard;
 pub use view::{Brokers, PartitionView};

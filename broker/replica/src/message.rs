@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset, PartitionEpoch};
+use millrace_log::RemoteHistory;
 use millrace_metadata::ReplicaAssignment;
 
 /// Identifies one period during which a follower replicates from a leader.
@@ -59,6 +60,8 @@ pub struct FollowerState {
     pub compacted_offset: Offset,
     /// Consumers fetch from the follower, so it needs each new high watermark at once (KIP-392).
     pub has_readers: bool,
+    /// The follower has evicted the records below this offset. It is 0 if it has evicted none.
+    pub first_stored_offset: Offset,
 }
 
 /// The offsets that a leader sends to its followers together with the records.
@@ -73,6 +76,8 @@ pub struct LeaderWatermarks {
     pub compacted_offset: Offset,
     /// The leader's log may lack tombstones and transaction markers below this offset.
     pub purged_offset: Offset,
+    /// The bucket is confirmed to have the records below this offset.
+    pub tiered_offset: Offset,
 }
 
 /// A message from a leader to a follower.
@@ -87,6 +92,19 @@ pub enum FromLeader {
     /// tombstones that the leader no longer has. The follower must empty its log and restart it at
     /// this offset.
     TruncateFullyAndStartAt(Offset),
+    /// The bucket has these records, so the follower need not copy them, or cannot. It must empty its
+    /// log and restart it after them.
+    TruncateFullyAndStartAfter(RemoteHistory),
+}
+
+impl FromLeader {
+    /// Returns the size of the producer state in the message, which flow control counts like batches.
+    pub fn state_bytes(&self) -> usize {
+        match self {
+            FromLeader::TruncateFullyAndStartAfter(history) => history.state.len(),
+            _ => 0,
+        }
+    }
 }
 
 /// The next message that a leader has for a follower.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use millrace_ids::{BrokerEpoch, BrokerId, Moment, Offset, PartitionEpoch};
-use millrace_log::Log;
+use millrace_log::{Log, RemoteHistory};
 
 use crate::{Follow, FollowerState, FromLeader, LeaderWatermarks, Outgoing, ReplicationSession};
 
@@ -11,6 +11,16 @@ use crate::{Follow, FollowerState, FromLeader, LeaderWatermarks, Outgoing, Repli
 /// steady load a follower is always one round trip behind, so it could never reach a high watermark
 /// that did not wait for it.
 pub(crate) const JOINING_WINDOW: Duration = Duration::from_millis(250);
+
+/// A follower that starts after the remote history learns of this many producers, the latest ones.
+const MAX_SENT_PRODUCERS: usize = 100_000;
+
+/// The leader's log, and the offset below which a follower needs no records on its volume.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LeaderLog<'a> {
+    pub(crate) log: &'a Log,
+    pub(crate) tiered_offset: Offset,
+}
 
 #[derive(Debug)]
 pub(crate) struct FollowerProgress {
@@ -62,6 +72,8 @@ struct OpenSession {
 enum NextMessage {
     /// Send the records from this offset on.
     Records(Offset),
+    /// Make the follower empty its log and start again, and end the session.
+    Restart,
     /// Send this message, and end the session.
     Final(FromLeader),
 }
@@ -88,9 +100,10 @@ impl FollowerProgress {
         &mut self,
         epoch: BrokerEpoch,
         follow: Follow,
-        log: &Log,
+        leader_log: LeaderLog<'_>,
         now: Moment,
     ) -> bool {
+        let log = leader_log.log;
         let id = Some((epoch, follow.session));
         if id <= self.latest_session {
             return false;
@@ -100,8 +113,8 @@ impl FollowerProgress {
         self.is_joining = false;
         self.follower_state = FollowerState::default();
         self.record_append(log.end_offset(), now);
-        let next = match check_divergence(&follow, log) {
-            Some(message) => NextMessage::Final(message),
+        let next = match check_divergence(&follow, leader_log) {
+            Some(next) => next,
             None => {
                 self.follower_state = follow.follower_state;
                 self.acknowledge(follow.acked_offset.min(follow.end_offset), log.end_offset(), now);
@@ -171,6 +184,7 @@ impl FollowerProgress {
         let sent = open_session.sent_watermarks;
         let has_changed = sent.log_start_offset != watermarks.log_start_offset
             || sent.compacted_offset != watermarks.compacted_offset
+            || sent.tiered_offset != watermarks.tiered_offset
             || (self.follower_state.has_readers
                 && sent.high_watermark != watermarks.high_watermark);
         if !has_changed {
@@ -208,7 +222,7 @@ impl FollowerProgress {
     pub(crate) fn sent_offset(&self) -> Option<Offset> {
         match self.open_session.as_ref()?.next {
             NextMessage::Records(offset) => Some(offset),
-            NextMessage::Final(_) => None,
+            NextMessage::Restart | NextMessage::Final(_) => None,
         }
     }
 
@@ -229,13 +243,13 @@ impl FollowerProgress {
             &NextMessage::Records(from) if from >= log.first_stored_offset() => {
                 return Some(Outgoing::Records { from, below: log.end_offset(), watermarks });
             }
-            NextMessage::Records(_) => {
-                FromLeader::TruncateFullyAndStartAt(log.first_stored_offset())
+            NextMessage::Records(_) | NextMessage::Restart => {
+                restart_message(LeaderLog { log, tiered_offset: watermarks.tiered_offset })
             }
-            NextMessage::Final(message) => message.clone(),
+            NextMessage::Final(message) => Some(message.clone()),
         };
         self.disconnect();
-        Some(Outgoing::Final(message))
+        message.map(Outgoing::Final)
     }
 
     /// Records that the batches below `sent` were sent, and returns whether more is left to send.
@@ -249,19 +263,38 @@ impl FollowerProgress {
 
 /// Returns the message that makes the follower truncate, unless its log is already a prefix of the
 /// leader's log (KIP-101, KIP-279) and can be continued from it.
-fn check_divergence(follow: &Follow, log: &Log) -> Option<FromLeader> {
-    let restart = FromLeader::TruncateFullyAndStartAt(log.first_stored_offset());
+fn check_divergence(follow: &Follow, leader_log: LeaderLog<'_>) -> Option<NextMessage> {
+    let LeaderLog { log, tiered_offset } = leader_log;
     if follow.end_offset < log.first_stored_offset() || has_missed_tombstones(follow, log) {
-        return Some(restart);
+        return Some(NextMessage::Restart);
     }
     let Some(last_epoch) = follow.last_epoch else {
-        return (follow.end_offset > log.end_offset()).then_some(restart);
+        let can_skip = follow.end_offset.max(log.log_start_offset()) < tiered_offset;
+        return (can_skip || follow.end_offset > log.end_offset()).then_some(NextMessage::Restart);
     };
     match log.end_offset_for_epoch(last_epoch) {
         (Some(epoch), end_offset) if epoch == last_epoch && follow.end_offset <= end_offset => None,
-        (Some(epoch), end_offset) => Some(FromLeader::Diverged { epoch, end_offset }),
-        (None, _) => Some(restart),
+        (Some(epoch), end_offset) => {
+            Some(NextMessage::Final(FromLeader::Diverged { epoch, end_offset }))
+        }
+        (None, _) => Some(NextMessage::Restart),
     }
+}
+
+/// Returns the message that makes a follower empty its log, and copy only what the bucket lacks. It is
+/// `None` if the producer state cannot be read, which fails the log at its next append.
+fn restart_message(LeaderLog { log, tiered_offset }: LeaderLog<'_>) -> Option<FromLeader> {
+    let log_start_offset = log.log_start_offset();
+    let end_offset = log.first_stored_offset().max(tiered_offset);
+    if end_offset <= log_start_offset {
+        return Some(FromLeader::TruncateFullyAndStartAt(log.first_stored_offset()));
+    }
+    let state = log.plan_prefix(end_offset).run(MAX_SENT_PRODUCERS).ok()?;
+    Some(FromLeader::TruncateFullyAndStartAfter(RemoteHistory {
+        log_start_offset,
+        end_offset,
+        state,
+    }))
 }
 
 /// Whether the follower may hold records whose tombstones or transaction markers it has not
@@ -271,7 +304,9 @@ fn check_divergence(follow: &Follow, log: &Log) -> Option<FromLeader> {
 /// replica ends below it only if it has lost data or is an unfinished copy. A copy that has adopted
 /// that offset was made after the deleted records were gone, and may continue.
 fn has_missed_tombstones(follow: &Follow, log: &Log) -> bool {
-    let has_records = follow.last_epoch.is_some();
+    // A log that starts after remote history knows a leader epoch before it has any record.
+    let has_records = follow.last_epoch.is_some()
+        && follow.end_offset > follow.follower_state.first_stored_offset;
     has_records
         && follow.end_offset < log.purged_offset()
         && follow.purged_offset.is_some_and(|offset| offset < log.purged_offset())

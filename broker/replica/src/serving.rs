@@ -64,6 +64,11 @@ impl<'a> ServingReplica<'a> {
         Ok(())
     }
 
+    /// Whether an offset that is in range must be read from the bucket.
+    pub fn is_remote(&self, offset: Offset) -> bool {
+        self.log.has_remote_history() && offset < self.log.first_stored_offset()
+    }
+
     /// Returns the largest epoch that is not above `epoch`, and its end offset. Clients use this to
     /// detect truncation (KIP-320). The current epoch counts even before its first batch.
     pub fn end_offset_for_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {

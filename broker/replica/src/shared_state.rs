@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use millrace_ids::{BrokerId, Moment, Offset, PartitionId};
+use millrace_ids::{BrokerId, LeaderEpoch, Moment, Offset, PartitionId};
 use millrace_log::Log;
 use millrace_metadata::DiskCondition;
 
@@ -25,6 +25,13 @@ pub(crate) struct SharedState<W> {
     /// Every assigned replica has compacted its log up to this offset, so the tombstones below it
     /// may be removed.
     pub(crate) min_compacted_offset: Offset,
+    /// The bucket is confirmed to have this log's records below this offset.
+    ///
+    /// Invariant: it is reset whenever the log may have diverged from the one that was uploaded, and
+    /// whenever the topic's use of the bucket changes.
+    pub(crate) tiered_offset: Offset,
+    /// The tiered offset comes from the leader of this epoch.
+    pub(crate) tiered_epoch: LeaderEpoch,
     /// This is set while the broker cannot reach the coordinator.
     pub(crate) is_coordinator_lost: bool,
     /// This is the health of the volume, which all replicas on this broker share.
@@ -52,6 +59,8 @@ impl<W> SharedState<W> {
             view,
             high_watermark: Offset(0),
             min_compacted_offset: Offset(0),
+            tiered_offset: Offset(0),
+            tiered_epoch: LeaderEpoch(0),
             is_coordinator_lost: false,
             disk_condition: DiskCondition::Healthy,
             last_session_number,
@@ -101,6 +110,11 @@ impl<W> SharedState<W> {
     pub(crate) fn wants_flush(&self, log: &Log) -> bool {
         self.ackable_offset(log) < log.end_offset()
             && (self.view.settings.flush_every_write || self.caught_up_offset.is_some())
+    }
+
+    /// Returns the offset below which a replica needs no records on its volume.
+    pub(crate) fn evictable_offset(&self) -> Offset {
+        if self.view.may_evict() { self.tiered_offset.min(self.high_watermark) } else { Offset(0) }
     }
 
     pub(crate) fn check_min_isr(&self) -> Result<(), ReplicaError> {

@@ -5,7 +5,7 @@
 
 use millrace_ids::{LeaderEpoch, Offset};
 use millrace_kafka_wire::batch::TransactionMarker;
-use millrace_log::{AbortedTxn, AppendError, ProducerState};
+use millrace_log::{AbortedTxn, AppendError, LogError, ProducerState};
 
 use crate::{ReplicaError, ServingReplica};
 
@@ -72,7 +72,7 @@ impl ServingReplica<'_> {
     }
 
     /// Returns the aborted transactions among records that have already been read. This fails if
-    /// the records have been deleted since, because the log may have forgotten their transactions
+    /// the records have been deleted or evicted since, because the log may have forgotten their transactions
     /// too.
     pub fn aborted_transactions(
         &self,
@@ -80,6 +80,9 @@ impl ServingReplica<'_> {
         to: Offset,
     ) -> Result<Vec<AbortedTxn>, ReplicaError> {
         self.check_offset(from)?;
+        if self.is_remote(from) {
+            return Err(AppendError::Log(LogError::Stale).into());
+        }
         Ok(self.log.aborted_between(from, to).map_err(AppendError::Log)?)
     }
 

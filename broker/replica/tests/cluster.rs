@@ -65,7 +65,14 @@ impl TestCluster {
         let mut cluster = TestCluster {
             replicas: Vec::new(),
             disks: (0..3).map(|_| Arc::new(MemoryDisk::new())).collect(),
-            view: PartitionView { partition, settings, brokers, is_mirrored: false },
+            view: PartitionView {
+                partition,
+                settings,
+                brokers,
+                is_mirrored: false,
+                tiering: Default::default(),
+                is_read_only: false,
+            },
             isolated: BTreeSet::new(),
             slow_disks: BTreeSet::new(),
             failures: Vec::new(),

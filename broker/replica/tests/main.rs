@@ -10,4 +10,5 @@ mod isr;
 mod leadership;
 mod mirroring;
 mod storage;
+mod tiering;
 mod transactions;

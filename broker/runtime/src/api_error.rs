@@ -42,7 +42,7 @@ impl From<ReplicaError> for ApiError {
             ReplicaError::NotEnoughReplicas { .. } => Code::NotEnoughReplicas,
             // A producer retries after this code, and the transaction is then verified again.
             ReplicaError::VerificationGuardOutdated => Code::NotEnoughReplicas,
-            ReplicaError::Mirrored => Code::PolicyViolation,
+            ReplicaError::Mirrored | ReplicaError::ReadOnly => Code::PolicyViolation,
             // Only a mirror gets these errors.
             ReplicaError::MirrorFetchOutdated | ReplicaError::MarkersLost => {
                 Code::UnknownServerError

@@ -86,6 +86,7 @@ impl BrokerRuntime {
             &coordinators,
             &manager,
             MetadataWriter { journal, clean_shutdown },
+            base.start_tiering(&config, &coordinators),
         );
         base.start_mirrors(&config, source_connector, &peer_service);
 
@@ -98,6 +99,8 @@ impl BrokerRuntime {
             disk: base.disk.clone(),
             free_space: base.free_space.clone(),
             corruption: base.corruption.clone(),
+            bucket: base.bucket.metrics.clone(),
+            led_partitions: base.led_partitions.clone(),
             groups: coordinators.groups.clone(),
             transactions: coordinators.transactions.coordinators.clone(),
         };
@@ -196,12 +199,14 @@ mod tests {
     use std::path::Path;
     use std::time::Duration;
 
+    use millrace_bucket::{Bucket, BucketConnector, MemoryBucket};
     use millrace_disk::FileDisk;
     use millrace_ids::{BrokerId, VolumeId};
     use millrace_journal::LockedDirectory;
     use millrace_kafka_client::TcpConnector;
     use millrace_log::SpillFile;
     use millrace_metadata::FormatLevel;
+    use millrace_metadata::object_storage::BucketLocation;
     use millrace_rpc::{Security, TcpNetwork};
     use millrace_runtime::TokioRuntime;
 
@@ -226,6 +231,15 @@ mod tests {
         }
     }
 
+    #[derive(Debug)]
+    struct UnusedBuckets;
+
+    impl BucketConnector for UnusedBuckets {
+        fn connect(&self, _location: &BucketLocation) -> Arc<dyn Bucket> {
+            Arc::new(MemoryBucket::default())
+        }
+    }
+
     /// Starts a broker that knows no coordinator, and so dials nothing.
     #[expect(clippy::disallowed_methods, reason = "a test may choose its runtime")]
     fn start(data_dir: &Path, max_uncheckpointed_bytes: u64) -> BrokerRuntime {
@@ -236,6 +250,7 @@ mod tests {
             runtime: TokioRuntime::current(),
             network: Arc::new(TcpNetwork(Security::insecure())),
             source_connector: Arc::new(TcpConnector),
+            buckets: Arc::new(UnusedBuckets),
             log_disk: disk(),
             reserve_disk: disk(),
             spill_file: Box::new(UnusedSpillFile),
@@ -248,6 +263,7 @@ mod tests {
             rack: None,
             mirror_credentials: None,
             memory: MemoryBudgets::within(0),
+            tier: MemoryBudgets::within(0).tier_limits(),
             max_uncheckpointed_bytes,
             max_format_level: FormatLevel::NEWEST,
         };

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use millrace_bucket::BucketConnector;
 use millrace_disk::Disk;
 use millrace_ids::BrokerId;
 use millrace_kafka_client::Connector;
@@ -10,6 +11,7 @@ use millrace_log::SpillFile;
 use millrace_metadata::{AdvertisedListener, FormatLevel};
 use millrace_rpc::Network;
 use millrace_runtime::Runtime;
+use millrace_tier::TierLimits;
 
 use crate::memory::MemoryBudgets;
 use crate::mirror::MirrorCredentials;
@@ -24,6 +26,7 @@ pub struct Environment {
     pub network: Arc<dyn Network>,
     /// Mirrors reach their source clusters through this.
     pub source_connector: Arc<dyn Connector>,
+    pub buckets: Arc<dyn BucketConnector>,
     pub log_disk: Arc<dyn Disk>,
     /// This serves only the reserve file, which must stay open when file descriptors run out.
     pub reserve_disk: Arc<dyn Disk>,
@@ -44,6 +47,8 @@ pub struct Config {
     /// Without this, only mirrors that need no credentials can reach their sources.
     pub mirror_credentials: Option<Arc<dyn MirrorCredentials>>,
     pub memory: MemoryBudgets,
+    /// Production uses [`MemoryBudgets::tier_limits`].
+    pub tier: TierLimits,
     /// Production uses [`MAX_UNCHECKPOINTED_BYTES`]. The simulator's logs are far smaller.
     pub max_uncheckpointed_bytes: u64,
     /// The newest format level that this broker announces support for.

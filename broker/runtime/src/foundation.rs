@@ -43,8 +43,12 @@ use crate::replica_manager::{self, Compactor, LogOpener, ReplicaManager};
 use crate::replication::{DisconnectedLeader, ReplicationReceiver};
 use crate::storage::{DiskFaults, DiskHealth, DiskIo, FreeSpace, Reserve, Volume};
 use crate::supervisor::Supervisor;
+use crate::tier::{
+    BackupRounds, BucketAccess, Evictor, LedPartitions, RemoteReader, RestoreContext, Restorer,
+    UploadContext, Uploader,
+};
 use crate::transactions::{
-    HangingTransactions, MarkerWriter, TransactionFinisher, TransactionRequests,
+    HangingTransactions, MarkerHold, MarkerWriter, TransactionFinisher, TransactionRequests,
     TransactionVerifier,
 };
 
@@ -69,6 +73,9 @@ pub struct Foundation {
     pub client_gate: Arc<ClientGate>,
     pub disconnected_leader: Arc<DisconnectedLeader>,
     pub certificates: Arc<CertificateExpiries>,
+    pub remote_reader: Arc<RemoteReader>,
+    pub(crate) bucket: Arc<BucketAccess>,
+    pub(crate) led_partitions: Arc<LedPartitions>,
     pub(crate) peers: Arc<Peers>,
     pub(crate) corruption: Arc<CorruptionCounts>,
 }
@@ -80,6 +87,7 @@ pub struct Coordinators {
     pub transactions: TransactionRequests,
     pub verifier: Arc<TransactionVerifier>,
     pub markers: Arc<MarkerWriter>,
+    pub(crate) marker_hold: Arc<MarkerHold>,
 }
 
 impl Foundation {
@@ -89,7 +97,8 @@ impl Foundation {
         volume: Volume,
         image: ClusterState,
     ) -> Foundation {
-        let Environment { runtime, network, log_disk, reserve_disk, spill_file, .. } = environment;
+        let Environment { runtime, network, buckets, log_disk, reserve_disk, spill_file, .. } =
+            environment;
         let is_empty = image.id().is_none() && !volume.has_lost_image();
         let metadata =
             Arc::new(MetadataCache::new(config.id, Incarnation(runtime.random_u64()), image));
@@ -117,8 +126,19 @@ impl Foundation {
             growth_step_bytes,
         ));
         let client_gate = Arc::<ClientGate>::default();
+        let supervisor = Supervisor::new(runtime.clone());
+        let bucket = Arc::new(BucketAccess::new(runtime.clone(), metadata.clone(), buckets));
+        let remote_reader = RemoteReader::new(
+            &supervisor,
+            bucket.clone(),
+            disk.clone(),
+            config.memory.download_bytes,
+        );
         Foundation {
-            supervisor: Supervisor::new(runtime.clone()),
+            supervisor,
+            remote_reader: Arc::new(remote_reader),
+            bucket,
+            led_partitions: Arc::default(),
             memory: config.memory,
             clock: Arc::new(BrokerClock::open(runtime.clone(), &volume, is_empty)),
             coordinator: Arc::new(CoordinatorChannel {
@@ -182,6 +202,7 @@ impl Foundation {
         let repairer = Repairer::new(
             ranges,
             SalvageReader::new(self.volume.clone(), self.disk.clone()),
+            self.remote_reader.clone(),
             self.coordinator.clone(),
             self.disk.clone(),
             self.free_space.clone(),
@@ -267,7 +288,8 @@ impl Foundation {
             peers: self.peers.clone(),
             groups: groups.clone(),
         });
-        let finisher = TransactionFinisher(markers.clone());
+        let marker_hold = Arc::new(MarkerHold::new(self.supervisor.runtime().clone()));
+        let finisher = TransactionFinisher { writer: markers.clone(), hold: marker_hold.clone() };
         let transactions = TransactionRequests {
             runtime: self.supervisor.runtime().clone(),
             coordinators: self
@@ -278,7 +300,7 @@ impl Foundation {
             peers: self.peers.clone(),
             transactions: transactions.clone(),
         };
-        Coordinators { groups, transactions, verifier: Arc::new(verifier), markers }
+        Coordinators { groups, transactions, verifier: Arc::new(verifier), markers, marker_hold }
     }
 
     fn start_coordinator_runtime<M: CoordinatorStateMachine>(
@@ -339,6 +361,7 @@ impl Foundation {
             disk_health: self.disk_health.clone(),
             corruption: self.corruption.clone(),
             certificates: self.certificates.clone(),
+            tier_status: self.bucket.status.clone(),
             deleted_topics,
         })
     }
@@ -371,11 +394,55 @@ impl Foundation {
         registration
     }
 
+    /// Starts the uploads, eviction and restores, and returns the service for backup rounds. All of
+    /// them are idle while the cluster has no bucket.
+    pub(crate) fn start_tiering(
+        &self,
+        config: &Config,
+        coordinators: &Coordinators,
+    ) -> BackupRounds {
+        let context = Arc::new(UploadContext::new(
+            self.bucket.clone(),
+            self.clock.clone(),
+            self.disk.clone(),
+            config.tier,
+        ));
+        let partitions = &self.led_partitions;
+        self.supervisor
+            .spawn(Uploader { context: context.clone(), partitions: partitions.clone() }.run());
+        let evictor = Evictor {
+            context: context.clone(),
+            reader: self.remote_reader.clone(),
+            replicas: self.replicas.clone(),
+            partitions: partitions.clone(),
+            free_space: self.free_space.clone(),
+        };
+        self.supervisor.spawn(evictor.run());
+        let restore_context = Arc::new(RestoreContext {
+            clock: self.clock.clone(),
+            reader: self.remote_reader.clone(),
+            coordinator: self.coordinator.clone(),
+            free_space: self.free_space.clone(),
+        });
+        self.supervisor
+            .spawn(Restorer { context: restore_context, replicas: self.replicas.clone() }.run());
+        BackupRounds {
+            supervisor: self.supervisor.clone(),
+            context,
+            replicas: self.replicas.clone(),
+            partitions: partitions.clone(),
+            hold: coordinators.marker_hold.clone(),
+            transaction_coordinators: coordinators.transactions.coordinators.clone(),
+            current: Arc::default(),
+        }
+    }
+
     pub(crate) fn start_peer_service(
         &self,
         coordinators: &Coordinators,
         manager: &Arc<ReplicaManager>,
         writer: MetadataWriter,
+        backup_rounds: BackupRounds,
     ) -> Arc<PeerService> {
         let runtime = self.supervisor.runtime();
         let hanging_transactions = Arc::new(HangingTransactions {
@@ -418,6 +485,7 @@ impl Foundation {
                 metadata: self.metadata.clone(),
                 replicas: self.replicas.clone(),
                 disk: self.disk.clone(),
+                remote_reader: self.remote_reader.clone(),
             }),
             ranges: RangeServer {
                 metadata: self.metadata.clone(),
@@ -430,6 +498,7 @@ impl Foundation {
                 revisions: Arc::default(),
             },
             mirrored_offsets,
+            backup_rounds,
         })
     }
 

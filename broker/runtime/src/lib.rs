@@ -8,12 +8,12 @@
 //!
 //! | Layer | Modules |
 //! |---|---|
-//! | The process | `supervisor`, `metadata_cache`, `peers`, `memory` |
+//! | The process | `supervisor`, `metadata_cache`, `peers`, `memory`, `tier_status` |
 //! | The volume | `storage`, `clock` |
 //! | One replica | `replica` |
 //! | All replicas | `replica_manager`, `replication` |
 //! | The cluster's coordinator | `coordinator` |
-//! | Services | `repair`, `coordinator_runtime`, `groups`, `transactions`, `lag`, `mirror` |
+//! | Services | `coordinator_runtime`, `groups`, `transactions`, `tier`, `repair`, `lag`, `mirror` |
 //! | Wiring | `peer_service`, `metrics`, `foundation`, `broker` |
 
 mod api_error;
@@ -42,6 +42,8 @@ mod replica_manager;
 mod replication;
 pub mod storage;
 mod supervisor;
+pub mod tier;
+mod tier_status;
 pub mod transactions;
 
 pub use api_error::ApiError;
@@ -53,6 +55,7 @@ pub use config::{Config, Environment, MAX_UNCHECKPOINTED_BYTES};
 pub use error::Error;
 pub use foundation::{Coordinators, Foundation};
 pub use metadata_cache::MetadataCache;
+pub use millrace_tier::TierLimits;
 pub use mirror::MirrorCredentials;
 pub use producer_ids::ProducerIds;
 pub use replication::DisconnectedLeader;

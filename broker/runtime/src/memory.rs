@@ -1,5 +1,7 @@
 //! How a broker divides its memory among the parts that can grow. `docs/reference/limits.md` has the table.
 
+use millrace_tier::TierLimits;
+
 const MIB: usize = 1 << 20;
 /// A smaller limit counts as this, since no budget could otherwise hold one batch of 1 MiB.
 const MIN_LIMIT_BYTES: usize = 64 * MIB;
@@ -14,7 +16,7 @@ pub const ELEMENT_BYTES: usize = 256;
 
 /// Each field but the limit is the most that one part may hold, in bytes.
 ///
-/// Together they take at most 53 of 64 parts of the limit. The rest is for the program, its
+/// Together they take at most 53 of 64 parts of the limit, and 4 more with object storage. The rest is for the program, its
 /// partitions and metadata, the allocator's slack, and a minimum of page cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MemoryBudgets {
@@ -43,6 +45,10 @@ pub struct MemoryBudgets {
     pub group_state_bytes: usize,
     /// The state of all transaction coordinators on this broker.
     pub transaction_state_bytes: usize,
+    /// Records on their way to the bucket.
+    pub upload_bytes: usize,
+    /// What has been downloaded from the bucket, and not yet read.
+    pub download_bytes: usize,
 }
 
 impl MemoryBudgets {
@@ -64,7 +70,13 @@ impl MemoryBudgets {
             producer_state_bytes: parts(2).min(256 * MIB),
             group_state_bytes: parts(4),
             transaction_state_bytes: parts(2),
+            upload_bytes: parts(2).min(32 * MIB),
+            download_bytes: parts(2).min(24 * MIB),
         }
+    }
+
+    pub fn tier_limits(&self) -> TierLimits {
+        TierLimits::within(self.upload_bytes, self.download_bytes)
     }
 
     pub fn is_ample(&self) -> bool {
@@ -125,6 +137,8 @@ mod tests {
                 producer_state_bytes,
                 group_state_bytes,
                 transaction_state_bytes,
+                upload_bytes,
+                download_bytes,
             } = MemoryBudgets::within(limit_mib << 20);
             let network = request_bytes + decoded_request_bytes + response_bytes;
             let clients = response_overdraft_bytes + fetch_session_bytes + connection_bytes;
@@ -132,6 +146,10 @@ mod tests {
             let state = producer_state_bytes + group_state_bytes + transaction_state_bytes;
             let total_bytes = network + clients + records + compaction_bytes + state;
             assert!(total_bytes <= limit_bytes / 6 * 5, "{limit_mib} MiB");
+            assert!(
+                upload_bytes + download_bytes <= (limit_bytes / 16).min(56 * MIB),
+                "{limit_mib} MiB"
+            );
         }
     }
 

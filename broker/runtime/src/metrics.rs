@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use millrace_bucket::BucketMetrics;
 use millrace_metadata::settings::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use millrace_metrics::Page;
 use millrace_metrics::catalog::broker::*;
+use millrace_metrics::catalog::object_storage::PENDING_BYTES;
 
 use crate::corruption_counts::CorruptionCounts;
 use crate::groups::GroupCoordinators;
@@ -13,6 +15,7 @@ use crate::metadata_cache::MetadataCache;
 use crate::replica::{Replicas, TrafficByTopic};
 use crate::replication::ReplicationThrottle;
 use crate::storage::{DiskIo, FreeSpace};
+use crate::tier::LedPartitions;
 use crate::transactions::TransactionCoordinators;
 
 /// The label for all topics beyond the limit on series. No topic can have this name.
@@ -28,6 +31,8 @@ pub(crate) struct RuntimeMetrics {
     pub(crate) disk: Arc<DiskIo>,
     pub(crate) free_space: Arc<FreeSpace>,
     pub(crate) corruption: Arc<CorruptionCounts>,
+    pub(crate) bucket: Arc<BucketMetrics>,
+    pub(crate) led_partitions: Arc<LedPartitions>,
     pub(crate) groups: Arc<GroupCoordinators>,
     pub(crate) transactions: Arc<TransactionCoordinators>,
 }
@@ -53,6 +58,10 @@ impl RuntimeMetrics {
             (TRANSACTIONS_TOPIC, self.transactions.unreadable_partitions()),
         ] {
             page.gauge(UNREADABLE_COORDINATOR_PARTITIONS, [&id, &topic], count as f64);
+        }
+        self.bucket.report(&id, page);
+        if let Some(size_bytes) = self.led_partitions.waiting_bytes() {
+            page.gauge(PENDING_BYTES, [&id], size_bytes as f64);
         }
         self.report_replicas(page).await;
     }

@@ -11,6 +11,7 @@ use crate::groups::MirroredOffsets;
 use crate::lag::OffsetLocator;
 use crate::mirror::PositionServer;
 use crate::repair::RangeServer;
+use crate::tier::BackupRounds;
 use crate::transactions::{HangingTransactions, MarkerWriter, TransactionVerifier};
 
 type GrpcResult<T> = Result<Response<T>, Status>;
@@ -26,6 +27,7 @@ pub(crate) struct PeerService {
     pub(crate) ranges: RangeServer,
     pub(crate) mirror_positions: PositionServer,
     pub(crate) mirrored_offsets: Arc<MirroredOffsets>,
+    pub(crate) backup_rounds: BackupRounds,
 }
 
 fn from<T>(role: PeerRole, request: Request<T>) -> Result<T, Status> {
@@ -64,6 +66,13 @@ impl broker_server::Broker for PeerService {
         request: Request<proto::CoordinatorHeader>,
     ) -> GrpcResult<proto::DiskUsage> {
         self.log_queries.measure(from(PeerRole::Coordinator, request)?).await.map(Response::new)
+    }
+
+    async fn back_up(
+        &self,
+        request: Request<proto::BackupStepRequest>,
+    ) -> GrpcResult<proto::BackupStepResponse> {
+        self.backup_rounds.serve(from(PeerRole::Coordinator, request)?).await.map(Response::new)
     }
 
     async fn enlist(

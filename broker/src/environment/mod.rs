@@ -16,10 +16,13 @@ use millrace_disk::FileDisk;
 use millrace_ids::{BrokerId, VolumeId};
 use millrace_journal::LockedDirectory;
 use millrace_kafka_client::TcpConnector;
-use millrace_rpc::{Security, TcpNetwork};
+use millrace_object_store::ObjectStoreConnector;
+use millrace_rpc::TcpNetwork;
 use millrace_runtime::{TokioRuntime, random_uuid};
 pub(crate) use mirror_credentials::CredentialsDirectory;
 use spill_file::UnlinkedFile;
+
+use crate::options::Options;
 
 /// The metadata journal may keep this many files open, and so may the volume's other small files.
 const MAX_OPEN_VOLUME_FILES: usize = 4;
@@ -32,17 +35,14 @@ pub(crate) fn open_volume(data_dir: &Path, broker: BrokerId) -> Result<OpenedVol
 }
 
 /// This must be called on the tokio runtime that is to run the broker.
-pub(crate) fn of_process(
-    data_dir: &Path,
-    security: Security,
-    descriptors: DescriptorLimits,
-) -> Environment {
+pub(crate) fn of_process(options: &Options, descriptors: DescriptorLimits) -> Environment {
     Environment {
         runtime: TokioRuntime::current(),
-        network: Arc::new(TcpNetwork(security)),
+        network: Arc::new(TcpNetwork(options.security.clone())),
+        buckets: Arc::new(ObjectStoreConnector::new(options.bucket_credentials.clone())),
         source_connector: Arc::new(TcpConnector),
         log_disk: Arc::new(FileDisk::new(descriptors.log_files)),
         reserve_disk: Arc::new(FileDisk::new(1)),
-        spill_file: Box::new(UnlinkedFile::in_directory(data_dir)),
+        spill_file: Box::new(UnlinkedFile::in_directory(&options.data_dir)),
     }
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
 use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use millrace_broker_runtime::replica::{LocalReplica, Replicas};
 use millrace_broker_runtime::storage::ReadPriority;
+use millrace_broker_runtime::tier::{RemoteLog, RemoteReader};
 use millrace_broker_runtime::{ApiError, BrokerRuntime, MetadataCache};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::request::TopicRef;
@@ -29,11 +29,13 @@ const FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
 pub(super) struct ListOffsetsHandler {
     metadata: Arc<MetadataCache>,
     replicas: Arc<Replicas>,
+    remote_reader: Arc<RemoteReader>,
 }
 
 /// What a request asks of one partition.
 struct Query<'a> {
     replica: &'a Arc<LocalReplica>,
+    remote_reader: &'a RemoteReader,
     leader_epoch: Option<LeaderEpoch>,
     is_read_committed: bool,
 }
@@ -52,6 +54,7 @@ impl ListOffsetsHandler {
         ListOffsetsHandler {
             metadata: foundation.metadata.clone(),
             replicas: foundation.replicas.clone(),
+            remote_reader: foundation.remote_reader.clone(),
         }
     }
 
@@ -80,7 +83,13 @@ impl ListOffsetsHandler {
                     _ if mentions[&(&requested.name, index)] > 1 => {
                         Err(Code::InvalidRequest.into())
                     }
-                    Ok(replica) => list(&replica, version, is_read_committed, partition).await,
+                    Ok(replica) => {
+                        let leader_epoch = lookup::leader_epoch(partition.current_leader_epoch);
+                        let (replica, remote_reader) = (&replica, &*self.remote_reader);
+                        let query =
+                            Query { replica, remote_reader, leader_epoch, is_read_committed };
+                        list(query, version, partition.timestamp).await
+                    }
                     Err(code) => Err(code.into()),
                 };
                 partitions.push(partition_response(version, result).with_partition_index(index));
@@ -92,15 +101,8 @@ impl ListOffsetsHandler {
     }
 }
 
-async fn list(
-    replica: &Arc<LocalReplica>,
-    version: i16,
-    is_read_committed: bool,
-    partition: &ListOffsetsPartition,
-) -> ListResult {
-    let leader_epoch = lookup::leader_epoch(partition.current_leader_epoch);
-    let query = Query { replica, leader_epoch, is_read_committed };
-    match (partition.timestamp, version) {
+async fn list(query: Query<'_>, version: i16, timestamp: i64) -> ListResult {
+    match (timestamp, version) {
         // In version 0, a timestamp asks where segments start, which is not supported.
         (timestamp @ 0.., 1..) => {
             query.search(TimestampQuery::AtOrAfter(Timestamp(timestamp))).await
@@ -108,10 +110,27 @@ async fn list(
         (-1, _) => {
             query.look_up(|serving| Ok(Some(query.visible_end(serving, serving.latest_offset()?))))
         }
-        (-2, _) | (-4, 8..) => query.look_up(|serving| Ok(Some(serving.earliest_offset()?))),
+        (-2, _) => query.look_up(|serving| Ok(Some(serving.earliest_offset()?))),
         (-3, 7..) => query.search(TimestampQuery::MaxTimestamp).await,
-        // This asks for the latest offset in tiered storage, which holds nothing here.
-        (-5, 9..) => query.look_up(|_| Ok(None)),
+        // This asks for the earliest offset on the volume (KIP-405).
+        (-4, 8..) => query.look_up(|serving| {
+            let earliest = serving.earliest_offset()?;
+            Ok(Some(if serving.is_remote(earliest) {
+                serving.log.first_stored_offset()
+            } else {
+                earliest
+            }))
+        }),
+        // This asks for the last offset in the bucket (KIP-1005).
+        (-5, 9..) => {
+            let tiered_offset = query.replica.with(|replica| replica.tiered_offset());
+            query.look_up(|serving| {
+                let (log, start_offset) = (serving.log, serving.log_start_offset());
+                let evicted_offset = log.has_remote_history().then(|| log.first_stored_offset());
+                let end_offset = tiered_offset.max(evicted_offset.unwrap_or_default());
+                Ok((end_offset > start_offset).then_some(end_offset + -1))
+            })
+        }
         _ => Err(Code::UnsupportedVersion.into()),
     }
 }
@@ -149,13 +168,26 @@ impl Query<'_> {
     }
 
     async fn search_once(&self, query: TimestampQuery) -> ListResult {
-        let (job, epoch, latest_offset) = self.replica.with(|replica| {
+        let (job, remote, epoch, latest_offset) = self.replica.with(|replica| {
             let serving = replica.serving(self.leader_epoch)?;
-            let end = self.visible_end(&serving, serving.high_watermark);
+            let (start, end) =
+                (serving.log_start_offset(), self.visible_end(&serving, serving.high_watermark));
+            let remote = RemoteLog::holding(self.replica.id(), &serving, start);
+            let remote = remote.map(|log| (log, start..end.min(log.end_offset)));
             let job = serving.log.plan_search(query, end);
-            Ok::<_, ReplicaError>((job, serving.leader_epoch, serving.latest_offset()))
+            Ok::<_, ReplicaError>((job, remote, serving.leader_epoch, serving.latest_offset()))
         })?;
-        let found = self.replica.run_read(ReadPriority::Normal, || job.run()).await?;
+        let mut found = self.replica.run_read(ReadPriority::Normal, || job.run()).await?;
+        if let Some((log, offsets)) = remote {
+            let remote = self.remote_reader.search(log, offsets, query).await;
+            let remote = remote
+                .map_err(|error| self.remote_reader.handle_failure(self.replica, log, &error))?;
+            let is_local_better = query == TimestampQuery::MaxTimestamp
+                && found.map(|record| record.timestamp) > remote.map(|record| record.timestamp);
+            if !is_local_better {
+                found = remote.or(found);
+            }
+        }
         self.replica.with(|replica| replica.serving(Some(epoch)).map(drop))?;
         // A new leader may not know all that is committed. Only the first record after a timestamp
         // remains the right result whatever else turns out to be committed.

@@ -16,11 +16,20 @@ pub struct TransactionContext {
     pub admits_new: bool,
     /// The unused part of the broker's memory budget for transaction state.
     pub free_bytes: usize,
+    /// A producer with a lower id dates from before the cluster was restored from a backup. The
+    /// backup may lack some of its transaction's records, so it must commit nothing.
+    pub first_producer_id: i64,
 }
 
 impl TransactionContext {
     /// Returns a context without a memory limit.
     pub fn unlimited(now: Moment, time: ClusterTime) -> TransactionContext {
-        TransactionContext { now, time, admits_new: true, free_bytes: usize::MAX }
+        TransactionContext {
+            now,
+            time,
+            admits_new: true,
+            free_bytes: usize::MAX,
+            first_producer_id: 0,
+        }
     }
 }

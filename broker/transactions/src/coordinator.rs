@@ -123,7 +123,10 @@ impl TransactionCoordinator {
     /// markers that the previous leader left unfinished.
     pub fn handle_loaded(&mut self, context: TransactionContext) {
         for (id, entry) in &mut self.entries {
-            entry.reset_deadline(id, &mut self.deadlines, context.now, context.time.earliest);
+            // A transaction from before a restore times out at once.
+            let is_interrupted = entry.transaction.producer.id < context.first_producer_id;
+            let time = if is_interrupted { Timestamp(i64::MAX) } else { context.time.earliest };
+            entry.reset_deadline(id, &mut self.deadlines, context.now, time);
             if let Some(markers) = pending_markers(id, &entry.transaction) {
                 self.effects.push_back(Effect::WriteMarkers(markers));
             }
@@ -198,7 +201,9 @@ impl TransactionCoordinator {
         };
         // After a loss, partitions may already have seen the next epoch, or may reject it as too
         // old. A new producer therefore gets a new producer id.
-        if entry.may_lack_epochs && expected.is_none() && entry.transaction.is_idle() {
+        let predates_restore = entry.transaction.producer.id < context.first_producer_id;
+        let needs_new_id = predates_restore || (entry.may_lack_epochs && expected.is_none());
+        if needs_new_id && entry.transaction.is_idle() {
             let producer_id = next_producer_id().ok_or(OutOfProducerIds)?;
             let renewed = TransactionMetadata::new(producer_id, timeout_ms, context.time.latest);
             let producer = renewed.producer;
@@ -221,6 +226,7 @@ impl TransactionCoordinator {
         partitions: &[PartitionId],
         context: TransactionContext,
     ) -> Result<(), TransactionError> {
+        check_not_restored(producer, context)?;
         let entry = self.entries.get_mut(id).ok_or(InvalidProducerIdMapping)?;
         entry.transaction.check_can_write(producer)?;
         // The producer has confirmed that the stored epoch is its current one.
@@ -268,6 +274,7 @@ impl TransactionCoordinator {
         next_producer_id: impl FnOnce() -> Option<i64>,
         context: TransactionContext,
     ) -> Result<ProducerIdAndEpoch, TransactionError> {
+        check_not_restored(producer, context)?;
         let spare_id = self.spare_producer_id(id, next_producer_id)?;
         self.update(id, context, |transaction| {
             transaction.end(producer, is_commit, bumps_epoch, spare_id)
@@ -430,6 +437,17 @@ impl Entry {
             deadlines.insert((deadline, id.to_owned()));
         }
     }
+}
+
+/// Fences a producer from before a restore.
+fn check_not_restored(
+    producer: ProducerIdAndEpoch,
+    context: TransactionContext,
+) -> Result<(), TransactionError> {
+    if (0..context.first_producer_id).contains(&producer.id) {
+        return Err(TransactionError::ProducerFenced);
+    }
+    Ok(())
 }
 
 /// Returns the markers that the transaction waits for, if it is in a `Prepare` state.

@@ -22,6 +22,7 @@ const fn at(ms: u64) -> TransactionContext {
         time,
         admits_new: true,
         free_bytes: usize::MAX,
+        first_producer_id: 0,
     }
 }
 
@@ -445,4 +446,23 @@ fn apply_input(
             log.push(record);
         }
     }
+}
+
+#[test]
+fn a_restore_aborts_open_transactions_and_fences_their_producers() {
+    let (mut coordinator, old) = with_ongoing_transaction();
+    let restored = TransactionContext { first_producer_id: 50, ..START };
+    assert_eq!(fail_over_at(&mut coordinator, restored), None);
+    assert_eq!(
+        coordinator.handle_end_transaction("t", old, true, true, no_id, restored),
+        Err(ProducerFenced)
+    );
+    coordinator.handle_timer(restored, WEEK, no_id);
+    let markers = fail_over_at(&mut coordinator, restored).unwrap();
+    assert!(!markers.is_commit);
+    coordinator.handle_markers_written(&markers, restored);
+    let new =
+        coordinator.handle_init_producer_id("t", None, 1000, || Some(SPARE), restored).unwrap();
+    assert_eq!(new.id, SPARE);
+    coordinator.handle_add_partitions("t", new, &[PARTITION], restored).unwrap();
 }

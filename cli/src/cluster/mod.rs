@@ -3,6 +3,7 @@
 
 mod losses;
 mod mirror;
+mod object_storage;
 mod password;
 mod recover;
 mod status;
@@ -38,8 +39,8 @@ pub(crate) struct Arguments {
 enum Command {
     /// Show the brokers and the partitions' health
     ///
-    /// With --coordinator, also show versions, disks, clock skew and losses, what the cluster is
-    /// waiting for, and which administrator override would end the wait.
+    /// With --coordinator, also show versions, disks, clock skew, losses and backups, what the
+    /// cluster is waiting for, and which administrator override would end the wait.
     #[command(mut_arg("coordinator", |flag| flag.required(false).conflicts_with("properties")))]
     Status {
         #[command(flatten)]
@@ -70,6 +71,17 @@ enum Command {
         /// The id of a loss, from `millrace cluster status`
         #[arg(value_name = "ID", required = true)]
         ids: Vec<String>,
+        #[command(flatten)]
+        target: Target,
+        /// The output format of the status
+        #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+        output: Format,
+    },
+    /// Confirm a takeover of the bucket, or a loss of its data, and then show the status
+    Confirm {
+        /// The value that `millrace cluster status` shows with the problem
+        #[arg(value_name = "VALUE")]
+        value: String,
         #[command(flatten)]
         target: Target,
         /// The output format of the status
@@ -120,6 +132,11 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
         Command::AcknowledgeLoss { ids, target, output } => {
             let admin = target.admin_client()?;
             losses::acknowledge(ids, &admin).await?;
+            (admin, output)
+        }
+        Command::Confirm { value, target, output } => {
+            let admin = target.admin_client()?;
+            object_storage::confirm(&value, &admin).await?;
             (admin, output)
         }
         Command::Mirror { arguments, target } => {

@@ -7,7 +7,7 @@ use millrace_metadata::proto::BrokerRegistration;
 use millrace_rpc::proto::{DescribeResponse, describe_response};
 use serde_json::{Value, json};
 
-use super::{losses, mirror, upgrade};
+use super::{losses, mirror, object_storage, upgrade};
 use crate::failure::Failure;
 use crate::terminal::{Format, cell, table};
 
@@ -60,6 +60,7 @@ fn lines(description: &DescribeResponse) -> Vec<String> {
     }
     lines.extend(description.moves.iter().map(|moves| format!("Moves:       {}", moves.summary)));
     lines.extend(mirror::lines(description));
+    lines.extend(object_storage::lines(description));
     if !description.waiting_for.is_empty() {
         lines.push(format!("Waiting:     {}", description.waiting_for));
     }
@@ -178,6 +179,7 @@ fn to_json(description: &DescribeResponse) -> Value {
             "message": moves.summary,
         })),
         "mirrors": mirror::to_json(description),
+        "objectStorage": object_storage::to_json(description),
         "warnings": description.warnings,
         "recovery": {
             "lostVolumes": Value::from_iter(volumes),

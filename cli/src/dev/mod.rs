@@ -1,5 +1,6 @@
 //! `millrace dev`, which runs the production coordinator and brokers in one process.
 
+mod bucket;
 mod mirrors;
 mod plan;
 mod topics;
@@ -23,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::admin::AdminClient;
 use crate::failure::Failure;
+use crate::object_storage::ObjectStorageFlags;
 use crate::values;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -49,11 +51,15 @@ pub(crate) struct Arguments {
     /// The HTTP address for the whole cluster's /metrics, /readyz and /livez
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     metrics_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    object_storage: ObjectStorageFlags,
 }
 
 pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result<(), Failure> {
     let manifests = manifest::load(&arguments.file)?;
-    let plan = Plan::new(arguments.brokers, arguments.set.into_iter().collect(), &manifests)?;
+    let object_storage = arguments.object_storage.spec(&arguments.data_dir)?;
+    let set = arguments.set.into_iter().collect();
+    let plan = Plan::new(arguments.brokers, set, object_storage, &manifests)?;
     let ports = client_ports(arguments.port, plan.spec.broker_count)?;
 
     let data_dir = LockedDirectory::acquire(&arguments.data_dir)?;
@@ -73,6 +79,8 @@ pub(crate) async fn run(arguments: Arguments, stop: CancellationToken) -> Result
         health_check_interval: DEFAULT_HEALTH_CHECK_INTERVAL,
         metrics_listen: None,
         security: Security::insecure(),
+        bucket_credentials: None,
+        confirmation: arguments.object_storage.confirmation(),
     })?;
     let seeds = vec![coordinator.local_addr().to_string()];
     // The brokers share this process's memory limit.
@@ -164,6 +172,7 @@ fn open_broker(
         memory_limit_bytes: Some(memory_limit_bytes),
         metrics_listen: None,
         security: Security::insecure(),
+        bucket_credentials: None,
         mirror_credentials: Some(data_dir.join(mirrors::CREDENTIALS_DIR)),
     };
     Broker::open(options).map_err(|error| Failure::DevBroker(id, error))
@@ -211,12 +220,14 @@ fn spawn_coordinator(
     })
 }
 
-/// Waits for the brokers, applies the manifests, and prints the line that starts with `ready`.
+/// Waits for a restore and for the brokers, applies the manifests, and prints the line that starts
+/// with `ready`.
 async fn finish_startup(
     plan: &Plan,
     admin: AdminClient,
     mut brokers: Vec<(SocketAddr, watch::Receiver<bool>)>,
 ) -> Result<(), Failure> {
+    bucket::await_restore(&admin).await?;
     for (_, readiness) in &mut brokers {
         if readiness.wait_for(|&ready| ready).await.is_err() {
             // The broker has stopped, and its own task reports the error.

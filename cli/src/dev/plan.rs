@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use millrace_crds::manifest::{Loaded, Manifests, Origin};
 use millrace_crds::{DeclaredTopic, StreamCluster, StreamTopic};
+use millrace_metadata::object_storage::ObjectStorageSpec;
 use millrace_metadata::settings::{ClusterSettings, check_cluster_config};
 use millrace_metadata::{ClusterSpec, ClusterState, Config, OwningResource};
 
@@ -34,6 +35,7 @@ impl Plan {
     pub(super) fn new(
         brokers: Option<u32>,
         set: Config,
+        object_storage: Option<ObjectStorageSpec>,
         manifests: &Manifests,
     ) -> Result<Plan, Failure> {
         let mut warnings = check_cluster_config(&set)?;
@@ -50,6 +52,7 @@ impl Plan {
         };
         spec.broker_count = brokers.unwrap_or(spec.broker_count);
         spec.config.extend(set);
+        spec.object_storage = object_storage;
 
         warnings.extend(manifests.warnings.iter().map(ToString::to_string));
         let is_used = |kind: &str| kind == "Secret" && !manifests.mirrors.is_empty();
@@ -59,6 +62,7 @@ impl Plan {
             warnings.push(format!("{:?}: dev ignores the kind {resource:?}", origin.file()));
         }
         warnings.extend(security_warnings(manifests));
+        warnings.extend(bucket_warnings(manifests));
         warnings.extend(connect_warnings(manifests));
         let topics = plan_topics(manifests, &spec)?;
         Ok(Plan { spec, topics, mirrors: mirrors::plan(manifests)?, warnings })
@@ -119,6 +123,15 @@ fn security_warnings(manifests: &Manifests) -> Vec<String> {
         )
     };
     ignored.into_iter().map(warning).collect()
+}
+
+/// Returns a warning for a manifest's bucket, which probably belongs to a production cluster.
+fn bucket_warnings(manifests: &Manifests) -> impl Iterator<Item = String> {
+    let clusters = manifests.clusters.iter();
+    clusters.filter(|cluster| cluster.resource.spec.object_storage.is_some()).map(|cluster| {
+        let file = cluster.origin.file();
+        format!("{file:?}: dev ignores objectStorage and restore: it uses only --object-storage")
+    })
 }
 
 /// Returns a warning for each resource that needs Kafka Connect's workers.

@@ -50,7 +50,8 @@ pub(crate) fn adopt(
     let last_epoch = images.all().map(|image| image.last_broker_epoch().0).fold(0, i64::max);
     draft.apply(Change::RaiseBrokerEpoch(BrokerEpoch(last_epoch.saturating_add(EPOCH_GAP.into()))));
     // Brokers may have written files at the highest format level of any history.
-    if let Some(level) = images.all().map(ClusterState::format_level).max()
+    if let Some(level) =
+        images.all().filter(|image| image.id().is_some()).map(ClusterState::format_level).max()
         && level > newest.format_level()
     {
         draft.apply(Change::RaiseFormatLevel(level));

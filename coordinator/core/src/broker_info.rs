@@ -7,6 +7,8 @@ use std::time::Duration;
 use millrace_ids::{BrokerId, ClusterId, Incarnation, VolumeId};
 use millrace_metadata::{ClusterState, MetadataPosition};
 
+use crate::queries::predates_restore;
+
 /// A broker's response to an `Inspect` request.
 #[derive(Clone, Debug)]
 pub struct BrokerInfo {
@@ -29,9 +31,11 @@ pub struct BrokerInfo {
 }
 
 impl BrokerInfo {
-    /// Returns whether the volume belongs to another cluster than `state`, or was declared lost.
+    /// Returns whether the volume belongs to another cluster than `state` or to the time before its
+    /// restore, or was declared lost.
     pub(crate) fn has_unusable_volume(&self, state: &ClusterState) -> bool {
         state.id().zip(self.cluster).is_some_and(|(ours, theirs)| ours != theirs)
             || self.volume.is_some_and(|volume| state.is_volume_lost(volume))
+            || self.image_position.is_some_and(|image| predates_restore(state, image))
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, MetadataSequence, Offset, PartitionId};
+use millrace_metadata::object_storage::ObjectStorageReport;
 use millrace_metadata::{BrokerRegistration, DiskCondition, DiskReport};
 
 /// A partition's high watermark, as its leader reported it.
@@ -29,6 +30,8 @@ pub struct BrokerReport {
     pub purged_sequence: MetadataSequence,
     /// The listeners on which the broker presents a certificate that has expired.
     pub expired_listeners: Vec<String>,
+    /// `None` while the broker knows of no bucket.
+    pub object_storage: Option<ObjectStorageReport>,
 }
 
 /// The latest report for each broker id, with the epoch of the process that sent it.

@@ -1,4 +1,4 @@
-//! Forgets deleted topics once no volume has their files, so that the cluster state stays small.
+//! Forgets deleted topics once no volume or bucket has their files, so that the cluster state stays small.
 //!
 //! A broker removes a topic's files only while the state records that the topic was deleted.
 
@@ -10,6 +10,7 @@ use millrace_metadata::{Change, ClusterState};
 
 use crate::broker_reports::BrokerReports;
 use crate::draft::Draft;
+use crate::object_storage::BucketMonitor;
 
 /// Deletions are forgotten in batches of this size, and as many later ones are kept. The kept ones
 /// let a volume that is restored from a recent snapshot remove its files too.
@@ -22,7 +23,12 @@ pub(crate) struct DeletedTopics {
 }
 
 impl DeletedTopics {
-    pub(crate) fn forget_purged(&mut self, reports: &BrokerReports, draft: &mut Draft) {
+    pub(crate) fn forget_purged(
+        &mut self,
+        reports: &BrokerReports,
+        bucket: &BucketMonitor,
+        draft: &mut Draft,
+    ) {
         let deleted = draft.deleted_topics();
         let min_level = Change::ForgetDeletedTopics(Vec::new()).min_level();
         if deleted.len() < BATCH_SIZE || !draft.format_level().allows(min_level) {
@@ -30,7 +36,10 @@ impl DeletedTopics {
         }
         let (sequence, batch) =
             self.batch.get_or_insert_with(|| (draft.latest_sequence(), deleted.clone()));
-        if deleted.len() >= 2 * BATCH_SIZE && is_purged(draft, reports, *sequence) {
+        if deleted.len() >= 2 * BATCH_SIZE
+            && is_purged(draft, reports, *sequence)
+            && bucket.has_purged(batch)
+        {
             draft.apply(Change::ForgetDeletedTopics(batch.iter().copied().collect()));
             self.batch = None;
         }

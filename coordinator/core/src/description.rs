@@ -13,6 +13,7 @@ use millrace_metadata::{
 };
 
 use crate::broker_reports::BrokerReport;
+use crate::object_storage::ObjectStorageDescription;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClusterDescription {
@@ -46,6 +47,8 @@ pub struct ClusterDescription {
     pub omitted_settings: Vec<OmittedSetting>,
     /// The `exposure` of the stored spec.
     pub exposure: String,
+    /// `None` unless a bucket is declared or attached.
+    pub object_storage: Option<ObjectStorageDescription>,
     pub versions: Versions,
     /// The losses that no administrator has acknowledged, oldest first.
     pub losses: Vec<Loss>,

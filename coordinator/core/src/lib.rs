@@ -23,7 +23,6 @@ mod deleted_topics;
 mod description;
 mod disks;
 mod draft;
-mod election_losses;
 mod failure_detector;
 mod fencing;
 mod finalization;
@@ -36,6 +35,7 @@ mod log_end;
 mod losses;
 mod lost_volumes;
 mod moves;
+mod object_storage;
 mod partition_edit;
 mod placement;
 mod queries;
@@ -59,6 +59,9 @@ pub use limits::{
 pub use log_election::LogQuery;
 pub use log_end::LogEnd;
 pub use moves::DiskUsage;
+pub use object_storage::{
+    BucketEvent, BucketGoal, BucketJob, CommittedCatalog, LoadedBackup, ObjectStorageDescription,
+};
 pub use request::{
     AccessEdit, AdminOutcome, AdminOverride, AdminRejection, AdminResult, BrokerConfigEdit,
     BrokerIdentity, ConfigEdit, DeclaredUser, IsrChange, NewTopic, Reason, Reassignment,

@@ -8,6 +8,7 @@
 use std::collections::BTreeSet;
 
 use millrace_ids::{BrokerId, MetadataSequence, Offset};
+use millrace_metadata::object_storage::RestorePoint;
 use millrace_metadata::{ClusterState, OngoingReassignment, Partition, ReplicaAssignment};
 
 use crate::queries::is_live;
@@ -158,6 +159,14 @@ impl<'a> PartitionEdit<'a> {
             original_replicas: self.before.original_replicas(),
             target_replicas: target,
         }));
+    }
+
+    /// Makes the leader load records from the bucket before it serves, or ends that.
+    pub(crate) fn set_restore_point(&mut self, point: Option<RestorePoint>) {
+        if let Some(point) = point {
+            self.high_watermark = Offset(point.end_offset);
+        }
+        self.after.restore_point = point.map(Box::new);
     }
 
     pub(crate) fn set_pinned(&mut self, is_pinned: bool) {

@@ -59,21 +59,26 @@ struct Counts<K>(BTreeMap<K, usize>);
 
 impl ReplicaPlacer {
     pub(crate) fn new(draft: &Draft) -> ReplicaPlacer {
+        let mut placer = ReplicaPlacer::without_load(draft);
+        for (_, _, partition) in partitions(draft) {
+            placer.add_partition(partition.brokers());
+        }
+        placer
+    }
+
+    /// Returns a placer that disregards the existing partitions, because all of them are placed again.
+    pub(crate) fn without_load(draft: &Draft) -> ReplicaPlacer {
         let brokers = members(draft).map(|id| UsableBroker {
             id,
             rack: draft.rack(id).map(str::to_owned),
             is_live: is_live(draft, id),
             is_avoided: draft.avoids(id),
         });
-        let mut placer = ReplicaPlacer {
+        ReplicaPlacer {
             brokers: brokers.collect(),
             cluster_load: Load::default(),
             partition_count: 0,
-        };
-        for (_, _, partition) in partitions(draft) {
-            placer.add_partition(partition.brokers());
         }
-        placer
     }
 
     pub(crate) fn broker_count(&self) -> usize {

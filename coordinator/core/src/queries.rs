@@ -2,7 +2,9 @@
 
 use millrace_ids::{BrokerId, PartitionId};
 use millrace_metadata::settings::TopicSettings;
-use millrace_metadata::{BrokerStatus, ClusterSpec, ClusterState, Partition, Topic};
+use millrace_metadata::{
+    BrokerStatus, ClusterSpec, ClusterState, MetadataPosition, Partition, Topic,
+};
 
 /// Returns every partition of every topic.
 pub(crate) fn partitions(
@@ -34,4 +36,9 @@ pub(crate) fn min_isr(state: &ClusterState, topic: &Topic, partition: &Partition
 /// Names a partition in a message for a person.
 pub(crate) fn partition_label(topic: &Topic, id: PartitionId) -> String {
     format!("partition {} of {:?}", id.index, topic.name)
+}
+
+/// Returns whether a metadata image belongs to the lost cluster from which this one was restored.
+pub(crate) fn predates_restore(state: &ClusterState, image: MetadataPosition) -> bool {
+    image.term.0 < state.restore_state().first_term
 }

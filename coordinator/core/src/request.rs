@@ -27,6 +27,8 @@ pub enum Request {
     BeginShutdown(BrokerIdentity),
     /// The records from the first offset up to the second are corrupt on every replica.
     ReportLostRecords(BrokerIdentity, PartitionId, (Offset, Offset)),
+    /// The sender has loaded these partitions from the bucket, as their leader in these epochs.
+    ReportRestored(BrokerIdentity, Vec<(PartitionId, LeaderEpoch)>),
     CreateTopics {
         topics: Vec<NewTopic>,
         validate_only: bool,
@@ -70,6 +72,7 @@ pub enum Request {
     ReportMirror(BrokerIdentity, mirror::Report, Vec<TopicId>),
     Recover(AdminOverride),
     AcknowledgeLosses(Vec<String>),
+    Confirm(String),
     Finalize,
     Describe,
     /// Any reply shows that the coordinator handles requests.

@@ -31,6 +31,7 @@ pub(crate) struct TestCluster {
     pub writes: usize,
     pub published: Option<MetadataHistory>,
     pub has_resigned: bool,
+    pub bucket_job: Option<BucketJob>,
     /// The addresses of the brokers whose images the coordinator has asked for.
     pub inspected: Vec<SocketAddr>,
     /// Each broker's log of [`PARTITION`]. A broker without an entry does not respond to queries.
@@ -48,14 +49,24 @@ impl TestCluster {
         broker_count: u32,
         infos: Vec<BrokerInfo>,
     ) -> TestCluster {
+        let spec = ClusterSpec { broker_count, ..ClusterSpec::default() };
+        TestCluster::claim_with_spec(stored, Some(spec), infos)
+    }
+
+    pub(crate) fn claim_with_spec(
+        stored: Arc<ClusterState>,
+        spec: Option<ClusterSpec>,
+        infos: Vec<BrokerInfo>,
+    ) -> TestCluster {
         let claim = TermClaim {
             holder: Incarnation(stored.position().hash ^ 1),
             cluster: CLUSTER,
             address: address(100),
             check_interval: INTERVAL,
-            spec: Some(ClusterSpec { broker_count, ..ClusterSpec::default() }),
+            spec,
             finalize_after: None,
             internal_topic_partitions: INTERNAL_PARTITIONS,
+            confirmation: String::new(),
         };
         let mut cluster = TestCluster {
             now: Moment::default(),
@@ -65,6 +76,7 @@ impl TestCluster {
             writes: 0,
             published: None,
             has_resigned: false,
+            bucket_job: None,
             inspected: Vec::new(),
             logs: BTreeMap::new(),
             sizes: BTreeMap::new(),
@@ -150,6 +162,7 @@ impl TestCluster {
                     self.active.handle_disk_usage(self.now, broker, Some(usage));
                 }
                 Effect::Inspect(address) => self.inspected.push(address),
+                Effect::UseBucket(job) => self.bucket_job = job,
                 Effect::SpecRejected(_) => {}
                 Effect::Resign => self.has_resigned = true,
             }

@@ -98,6 +98,10 @@ impl KubeStore {
 }
 
 impl Store for KubeStore {
+    async fn deployment_id(&mut self) -> Result<String, StoreError> {
+        self.objects.cluster_uid().await
+    }
+
     async fn read(&mut self) -> Result<Arc<ClusterState>, StoreError> {
         let head = self.objects.get(self.objects.head_name()).await?;
         // The contents are compared, because a restored etcd can repeat a `resourceVersion`.

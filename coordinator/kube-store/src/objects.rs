@@ -68,6 +68,14 @@ impl Objects {
         Ok(cluster.owner_ref(&()).map(|owner| vec![owner]))
     }
 
+    pub(crate) async fn cluster_uid(&self) -> Result<String, StoreError> {
+        let cluster = call(self.clusters.get_metadata(&self.cluster_name)).await?;
+        cluster
+            .metadata
+            .uid
+            .ok_or_else(|| StoreError::Unavailable("the StreamCluster has no uid".to_owned()))
+    }
+
     /// Updates the head, on condition that it still has the `resourceVersion` and the uid of `head`.
     pub(crate) async fn replace(&self, head: StreamState) -> Result<StreamState, StoreError> {
         call(self.states.replace(&self.head_name, &PostParams::default(), &head)).await

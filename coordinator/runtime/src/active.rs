@@ -9,14 +9,16 @@ use millrace_coordinator_core::{
     ActiveCoordinator, BrokerInfo, Effect, MetadataHistory, POLL_INTERVAL, Rejection, Reply,
     Request, RequestId, Response, StoreWrite, TermClaim,
 };
-use millrace_ids::{ClusterId, Incarnation};
+use millrace_ids::{ClusterId, Incarnation, Moment};
 use millrace_metadata::ClusterState;
 use millrace_rpc::describe_status;
 use millrace_runtime::{Runtime, TaskSet};
+use tokio::sync::watch;
 use tonic::Status;
 
 use crate::broker_client::BrokerDialer;
 use crate::broker_tasks::{BrokerEvent, BrokerTasks};
+use crate::bucket::{BucketJobs, ClusterView, RunningJob};
 use crate::config::Config;
 use crate::error::Error;
 use crate::health_checks::HealthCheckThread;
@@ -34,6 +36,7 @@ pub(crate) struct ActiveRole<'a, S> {
     pub(crate) health_checks: &'a HealthCheckThread,
     pub(crate) health: &'a HealthService,
     pub(crate) metrics: &'a Arc<Metrics>,
+    pub(crate) bucket_jobs: BucketJobs<'a, S>,
 }
 
 /// The state of one term.
@@ -42,6 +45,12 @@ struct ActiveLoop<'a, S> {
     active: ActiveCoordinator,
     /// `None` until the term is stored, and during a recovery.
     brokers: Option<BrokerTasks>,
+    bucket_job: Option<RunningJob>,
+    view: watch::Sender<ClusterView>,
+    /// When the last read or write of the store began.
+    store_accessed_at: Moment,
+    /// When the last read or write that confirmed the term began.
+    confirmed_at: Moment,
     tasks: TaskSet<TaskOutput>,
     /// The requests that `active` has not replied to yet.
     responders: BTreeMap<RequestId, Responder>,
@@ -75,6 +84,7 @@ impl<S: Store> ActiveRole<'_, S> {
             spec: self.config.spec.clone(),
             finalize_after: self.config.finalize_after,
             internal_topic_partitions: self.config.internal_topic_partitions,
+            confirmation: self.config.confirmation.clone(),
         };
         self.metrics.begin_term(stored.clone());
         let active_loop = ActiveLoop {
@@ -82,6 +92,10 @@ impl<S: Store> ActiveRole<'_, S> {
             active: ActiveCoordinator::claim(self.runtime.now(), stored, claim, brokers)
                 .with_max_format_level(self.config.max_format_level),
             brokers: None,
+            bucket_job: None,
+            view: watch::Sender::default(),
+            store_accessed_at: Moment::default(),
+            confirmed_at: Moment::default(),
             tasks: TaskSet::new(self.runtime.clone()),
             responders: BTreeMap::new(),
             last_request_id: RequestId(0),
@@ -108,6 +122,11 @@ impl<S: Store> ActiveLoop<'_, S> {
                     return Ok(());
                 }
             }
+            // This follows the effects, which publish the state that the store has confirmed.
+            let confirmed_at = self.confirmed_at;
+            self.view.send_if_modified(|view| {
+                std::mem::replace(&mut view.confirmed_at, confirmed_at) != confirmed_at
+            });
             self.handle_next_input(requests).await?;
         }
     }
@@ -116,6 +135,7 @@ impl<S: Store> ActiveLoop<'_, S> {
         match effect {
             Effect::Write(write) => self.write(write),
             Effect::Read => {
+                self.store_accessed_at = self.role.runtime.now();
                 let read = self.role.store.read();
                 self.tasks.spawn(async { TaskOutput::Read(read.await) });
             }
@@ -125,6 +145,10 @@ impl<S: Store> ActiveLoop<'_, S> {
             Effect::QueryLogs(query) => self.broker_tasks().query_logs(query),
             Effect::QueryDiskUsage(broker) => self.broker_tasks().query_disk_usage(broker),
             Effect::Inspect(address) => self.inspect(address),
+            Effect::UseBucket(job) => {
+                self.bucket_job =
+                    job.map(|job| self.role.bucket_jobs.start(job, self.view.subscribe()));
+            }
             Effect::SpecRejected(rejection) if self.role.config.spec.is_some() => {
                 return Err(Error::Spec(rejection.message));
             }
@@ -141,6 +165,7 @@ impl<S: Store> ActiveLoop<'_, S> {
     }
 
     fn write(&mut self, write: StoreWrite) {
+        self.store_accessed_at = self.role.runtime.now();
         let writing = self.role.store.write(write);
         let runtime = self.role.runtime.clone();
         let metrics = self.role.metrics.clone();
@@ -155,6 +180,8 @@ impl<S: Store> ActiveLoop<'_, S> {
     fn publish(&mut self, history: MetadataHistory) -> Result<(), Error> {
         let ActiveRole { runtime, dialer, health_checks, metrics, .. } = *self.role;
         metrics.count_changes(history.state());
+        // A backup round must see each election before any broker does.
+        self.view.send_modify(|view| view.state = history.state().clone());
         if let Some(brokers) = &mut self.brokers {
             brokers.publish(history);
             return Ok(());
@@ -210,9 +237,12 @@ impl<S: Store> ActiveLoop<'_, S> {
         self.is_requests_turn = true;
         let brokers = &mut self.brokers;
         let broker_event = async { Some(brokers.as_mut()?.next_event().await) };
+        let bucket_job = &mut self.bucket_job;
+        let bucket_event = async { bucket_job.as_mut()?.events.recv().await };
         tokio::select! {
             biased;
             Some(output) = self.tasks.join_next() => self.handle_output(output)?,
+            Some(event) = bucket_event => self.active.handle_bucket_event(event),
             Some(event) = broker_event => self.handle_broker_event(event),
             Some((request, responder)) = requests.recv() => self.handle_request(request, responder),
             () = self.role.runtime.sleep(POLL_INTERVAL) => {}
@@ -223,9 +253,19 @@ impl<S: Store> ActiveLoop<'_, S> {
     fn handle_output(&mut self, output: TaskOutput) -> Result<(), Error> {
         let now = self.role.runtime.now();
         match output {
-            TaskOutput::Written(succeeded) => self.active.handle_write(now, succeeded?),
+            TaskOutput::Written(result) => {
+                let has_succeeded = result?;
+                if has_succeeded {
+                    self.confirmed_at = self.store_accessed_at;
+                }
+                self.active.handle_write(now, has_succeeded);
+            }
             TaskOutput::Read(stored) => {
-                self.active.handle_read(now, stored?.map(|state| state.position()));
+                let position = stored?.map(|state| state.position());
+                if position == Some(self.active.position()) {
+                    self.confirmed_at = self.store_accessed_at;
+                }
+                self.active.handle_read(now, position);
             }
             TaskOutput::Inspected(address, result) => {
                 self.inspecting.remove(&address);
@@ -247,7 +287,12 @@ impl<S: Store> ActiveLoop<'_, S> {
     fn handle_broker_event(&mut self, event: BrokerEvent) {
         let now = self.role.runtime.now();
         match event {
-            BrokerEvent::Health(report) => self.active.handle_report(report),
+            BrokerEvent::Health(report) => {
+                if let Some((_, skew_ms)) = report.time {
+                    self.view.send_modify(|view| view.clock_skew_ms = skew_ms);
+                }
+                self.active.handle_report(report);
+            }
             BrokerEvent::UnknownImage(info) => self.active.handle_broker_info(info),
             BrokerEvent::Logs(query, logs) => self.active.handle_logs(now, &query, logs),
             BrokerEvent::DiskUsage(broker, usage) => {

@@ -8,7 +8,10 @@ use millrace_coordinator_core::{BrokerInfo, DiskUsage, LogEnd, LogQuery};
 use millrace_ids::{BrokerId, Incarnation};
 use millrace_metadata::{ClusterState, FormatLevel, MetadataPosition};
 use millrace_rpc::proto::broker_client::BrokerClient;
-use millrace_rpc::proto::{CoordinatorHeader, DescribeLogsRequest, InspectRequest, PushRequest};
+use millrace_rpc::proto::{
+    BackupStepRequest, BackupStepResponse, CoordinatorHeader, DescribeLogsRequest, InspectRequest,
+    PushRequest,
+};
 use millrace_rpc::{Channel, MAX_MESSAGE_BYTES, Network, PeerRole, TrafficClass};
 use millrace_runtime::Runtime;
 use tonic::{Response, Status};
@@ -41,7 +44,7 @@ impl BrokerDialer {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct BrokerConnection {
     runtime: Arc<dyn Runtime>,
     peers: Arc<KnownPeers>,
@@ -56,7 +59,8 @@ impl BrokerConnection {
     pub(crate) async fn inspect(&mut self, with_snapshot: bool) -> Result<BrokerInfo, Status> {
         self.check_address()?;
         let request = InspectRequest { with_snapshot };
-        let response = with_timeout(&*self.runtime, self.client.inspect(request)).await?;
+        let response =
+            with_timeout(&*self.runtime, CALL_TIMEOUT, self.client.inspect(request)).await?;
         let broker = BrokerId(response.broker);
         let incarnation = Incarnation(response.incarnation);
         if !self.peers.is_broker(broker, incarnation, self.address) {
@@ -85,7 +89,8 @@ impl BrokerConnection {
         &mut self,
         request: PushRequest,
     ) -> Result<Option<MetadataPosition>, Status> {
-        let response = with_timeout(&*self.runtime, self.client.push(request)).await?;
+        let response =
+            with_timeout(&*self.runtime, CALL_TIMEOUT, self.client.push(request)).await?;
         Ok(response.image_position.map(Into::into))
     }
 
@@ -94,7 +99,8 @@ impl BrokerConnection {
         header: CoordinatorHeader,
     ) -> Result<DiskUsage, Status> {
         self.check_address()?;
-        let response = with_timeout(&*self.runtime, self.client.measure(header)).await?;
+        let response =
+            with_timeout(&*self.runtime, CALL_TIMEOUT, self.client.measure(header)).await?;
         let logs =
             response.logs.iter().filter_map(|log| Some((log.partition?.into(), log.size_bytes)));
         Ok(DiskUsage { available_bytes: response.available_bytes, logs: logs.collect() })
@@ -110,8 +116,18 @@ impl BrokerConnection {
             sequence: query.sequence.0,
             partitions: query.partitions.iter().map(|&id| id.into()).collect(),
         };
-        let response = with_timeout(&*self.runtime, self.client.describe_logs(request)).await?;
+        let response =
+            with_timeout(&*self.runtime, CALL_TIMEOUT, self.client.describe_logs(request)).await?;
         Ok(convert::log_ends(response))
+    }
+
+    pub(crate) async fn back_up(
+        &mut self,
+        request: BackupStepRequest,
+        timeout: Duration,
+    ) -> Result<BackupStepResponse, Status> {
+        self.check_address()?;
+        with_timeout(&*self.runtime, timeout, self.client.back_up(request)).await
     }
 
     fn check_address(&self) -> Result<(), Status> {
@@ -150,10 +166,11 @@ fn unknown_broker() -> Status {
 
 async fn with_timeout<T>(
     runtime: &dyn Runtime,
+    timeout: Duration,
     call: impl Future<Output = Result<Response<T>, Status>>,
 ) -> Result<T, Status> {
-    match runtime.timeout(CALL_TIMEOUT, call).await {
+    match runtime.timeout(timeout, call).await {
         Ok(response) => Ok(response?.into_inner()),
-        Err(_) => Err(Status::deadline_exceeded(format!("no response in {CALL_TIMEOUT:?}"))),
+        Err(_) => Err(Status::deadline_exceeded(format!("no response in {timeout:?}"))),
     }
 }

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use millrace_metadata::{ClusterSpec, FormatLevel};
 
+use crate::bucket::BackupLimits;
+
 #[derive(Clone, Debug)]
 pub struct Config {
     /// The address at which brokers and other coordinators reach this coordinator.
@@ -27,4 +29,7 @@ pub struct Config {
     /// The number of partitions with which an internal topic is created. Production passes
     /// [`INTERNAL_TOPIC_PARTITIONS`](crate::INTERNAL_TOPIC_PARTITIONS), and the simulator fewer.
     pub internal_topic_partitions: i32,
+    /// What an administrator has confirmed about object storage. It is empty if nothing.
+    pub confirmation: String,
+    pub backup: BackupLimits,
 }

@@ -268,6 +268,7 @@ pub(crate) fn description(
         under_min_isr_partitions: description.under_min_isr_partitions as u32,
         unwritable_partitions: description.unwritable_partitions as u32,
         omitted_settings: description.omitted_settings.iter().map(ToString::to_string).collect(),
+        object_storage: description.object_storage.map(|described| described.status),
         exposure: description.exposure,
         awaited_volumes: awaited_volumes.collect(),
         awaited_losses: awaited_losses.collect(),
@@ -309,6 +310,7 @@ pub(crate) fn broker_report(
         corrupt_ranges: report.corrupt_ranges,
         purged_sequence: MetadataSequence(report.purged_sequence),
         expired_listeners: report.expired_listeners,
+        object_storage: report.object_storage,
     }
 }
 

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use millrace_bucket::BucketConnector;
 use millrace_metrics::MetricsSource;
 use millrace_rpc::proto::coordinator_health_server::CoordinatorHealthServer;
 use millrace_rpc::proto::coordinator_server::CoordinatorServer;
@@ -11,6 +12,7 @@ use millrace_runtime::{Runtime, TaskSet};
 
 use crate::active::ActiveRole;
 use crate::broker_client::BrokerDialer;
+use crate::bucket::BucketJobs;
 use crate::config::Config;
 use crate::error::Error;
 use crate::health_checks::HealthCheckThread;
@@ -31,6 +33,7 @@ const MAX_REQUEST_BYTES: usize = 32 << 20;
 pub struct Coordinator {
     runtime: Arc<dyn Runtime>,
     network: Arc<dyn Network>,
+    buckets: Arc<dyn BucketConnector>,
     config: Config,
     peers: Arc<KnownPeers>,
     health: HealthService,
@@ -40,11 +43,17 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    pub fn new(runtime: Arc<dyn Runtime>, network: Arc<dyn Network>, config: Config) -> Self {
+    pub fn new(
+        runtime: Arc<dyn Runtime>,
+        network: Arc<dyn Network>,
+        buckets: Arc<dyn BucketConnector>,
+        config: Config,
+    ) -> Self {
         let (queue, requests) = RequestQueue::new();
         Coordinator {
             runtime,
             network,
+            buckets,
             config,
             peers: Arc::default(),
             health: HealthService::default(),
@@ -88,8 +97,17 @@ impl Coordinator {
     /// Alternates between standing by and holding a term, until an error stops the coordinator.
     /// Dropping the future ends all of the coordinator's tasks.
     pub async fn run(self, store: impl Store) -> Result<Infallible, Error> {
-        let Coordinator { runtime, network, config, peers, health, metrics, mut requests, .. } =
-            self;
+        let Coordinator {
+            runtime,
+            network,
+            buckets,
+            config,
+            peers,
+            health,
+            metrics,
+            mut requests,
+            ..
+        } = self;
         let store = SharedStore::new(store, config.max_format_level);
 
         let resolver = PeerResolver::new(network.clone(), peers.clone(), &config);
@@ -125,6 +143,13 @@ impl Coordinator {
             health_checks: &health_checks,
             health: &health,
             metrics: &metrics,
+            bucket_jobs: BucketJobs {
+                connector: &*buckets,
+                metrics: &metrics.bucket,
+                dialer: &dialer,
+                store: &store,
+                limits: config.backup,
+            },
         };
         loop {
             let (stored, brokers) = standby.run(&mut requests).await?;

@@ -1,8 +1,9 @@
 //! The coordinator's server, as both production and the simulator run it.
 //!
 //! `millrace_coordinator_core` makes the decisions, and this crate carries out their effects. It
-//! reaches the world only through three traits: `millrace_runtime::Runtime` for time, tasks and
-//! randomness, `millrace_rpc::Network` for other processes, and [`Store`] for the cluster state.
+//! reaches the world only through four traits: `millrace_runtime::Runtime` for time, tasks and
+//! randomness, `millrace_rpc::Network` for other processes, `millrace_bucket::Bucket` for object
+//! storage, and [`Store`] for the cluster state.
 //!
 //! The modules form layers, and each imports only from the layers below it:
 //!
@@ -10,7 +11,7 @@
 //! |---|---|
 //! | Wiring | `coordinator` |
 //! | The two roles | `active`, `standby` |
-//! | An active coordinator's tasks | `broker_tasks`, and below it `health_checks` and `metadata_pusher` |
+//! | An active coordinator's tasks | `bucket`, `broker_tasks`, and below it `health_checks` and `metadata_pusher` |
 //! | What callers reach | `service`, `metrics`, `health_service` |
 //! | Shared parts | `broker_client`, `peer_checks`, `known_peers`, `request_queue`, `store`, `convert` |
 //! | Plain data | `config`, `error` |
@@ -18,6 +19,7 @@
 mod active;
 mod broker_client;
 mod broker_tasks;
+mod bucket;
 mod config;
 mod convert;
 mod coordinator;
@@ -33,6 +35,7 @@ mod service;
 mod standby;
 mod store;
 
+pub use bucket::BackupLimits;
 pub use config::Config;
 pub use coordinator::Coordinator;
 pub use error::Error;

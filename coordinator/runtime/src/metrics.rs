@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_coordinator_core::{ClusterDescription, Request, Response};
+use millrace_bucket::BucketMetrics;
+use millrace_coordinator_core::{ClusterDescription, ObjectStorageDescription, Request, Response};
 use millrace_metadata::mirror::{Kind, Progress};
 use millrace_metadata::{BrokerStatus, ClusterState, DiskCondition};
 use millrace_metrics::catalog::coordinator::*;
-use millrace_metrics::catalog::mirror;
+use millrace_metrics::catalog::{mirror, object_storage};
 use millrace_metrics::{Counter, Histogram, Page};
 use millrace_runtime::Runtime;
 use parking_lot::Mutex;
@@ -20,6 +21,7 @@ const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Debug, Default)]
 pub(crate) struct Metrics {
     pub(crate) store_write_duration: Histogram,
+    pub(crate) bucket: Arc<BucketMetrics>,
     /// The last state that this coordinator stored or took over.
     state: Mutex<Arc<ClusterState>>,
     leader_elections: Counter,
@@ -77,6 +79,7 @@ impl MetricsReporter {
         page.counter(ISR_SHRINKS, [], metrics.isr_shrinks.get() as f64);
         page.counter(BROKER_DEATHS, [], metrics.broker_deaths.get() as f64);
         page.histogram(STORE_WRITE_DURATION, [], &metrics.store_write_duration);
+        metrics.bucket.report(&"coordinator", &mut page);
         page.gauge(ACTIVE, [], description.is_some().into());
         let Some(description) = description else { return page };
         let state = metrics.state.lock().clone();
@@ -85,6 +88,9 @@ impl MetricsReporter {
         page.gauge(TOPICS, [], state.topics().count() as f64);
         report_cluster(&description, &mut page);
         report_partitions(&description, &mut page);
+        if let Some(described) = &description.object_storage {
+            report_object_storage(described, &mut page);
+        }
         for (mirror, progress) in &description.mirrors {
             if let Some(progress) = progress {
                 report_mirror(&mirror.name, progress, &mut page);
@@ -154,6 +160,20 @@ fn report_faults(description: &ClusterDescription, page: &mut Page) {
             page.gauge(BROKER_DISK, [&id, &name], (described.disk == condition).into());
         }
     }
+}
+
+fn report_object_storage(described: &ObjectStorageDescription, page: &mut Page) {
+    let status = &described.status;
+    for problem in &status.problems {
+        page.gauge(object_storage::PROBLEMS, [&problem.reason().camel_case_name()], 1.0);
+    }
+    page.gauge(object_storage::RESTORING, [], status.restoring_partitions.into());
+    let Some((interval, age)) = described.backup_interval_and_age else { return };
+    page.gauge(object_storage::BACKUP_INTERVAL, [], interval.as_secs_f64());
+    page.gauge(object_storage::BACKUP_AGE, [], age.as_secs_f64());
+    page.gauge(object_storage::TOPICS_NOT_BACKED_UP, [], status.topics_not_backed_up_count.into());
+    page.gauge(object_storage::SIZE, [&"history"], status.history_bytes as f64);
+    page.gauge(object_storage::SIZE, [&"backup"], status.backup_bytes as f64);
 }
 
 fn report_mirror(name: &str, progress: &Progress, page: &mut Page) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use millrace_coordinator_core::{
     NewTopic, RegistrationRequest, Rejection, Reply, Request, Response,
 };
-use millrace_ids::{BrokerEpoch, Offset, TopicId};
+use millrace_ids::{BrokerEpoch, LeaderEpoch, Offset, TopicId};
 use millrace_metadata::access::DecoyKey;
 use millrace_metadata::{DecodeError, proto as state};
 use millrace_rpc::proto::coordinator_server::Coordinator;
@@ -111,6 +111,30 @@ impl Coordinator for CoordinatorService {
         let offsets = (Offset(request.start_offset), Offset(request.end_offset));
         let partition = required(request.partition, "partition")?;
         self.call_for_sequence(Request::ReportLostRecords(sender, partition, offsets)).await
+    }
+
+    async fn report_restored(
+        &self,
+        request: tonic::Request<proto::ReportRestoredRequest>,
+    ) -> RpcResult<proto::StoredResponse> {
+        let request = authorized(PeerRole::Broker, request)?;
+        let sender = convert::broker_identity(required(request.from, "sender")?)?;
+        let restored = request.partitions.into_iter().map(|restored| {
+            Ok((required(restored.partition, "partition")?, LeaderEpoch(restored.leader_epoch)))
+        });
+        self.call_for_sequence(Request::ReportRestored(
+            sender,
+            restored.collect::<Result<_, Status>>()?,
+        ))
+        .await
+    }
+
+    async fn confirm(
+        &self,
+        request: tonic::Request<proto::ConfirmRequest>,
+    ) -> RpcResult<proto::StoredResponse> {
+        let confirmation = authorized(PeerRole::Operator, request)?.confirmation;
+        self.call_for_sequence(Request::Confirm(confirmation)).await
     }
 
     async fn acknowledge_losses(

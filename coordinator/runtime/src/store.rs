@@ -23,6 +23,10 @@ pub trait Store: Send + 'static {
         delta: Option<Delta>,
         state: Arc<ClusterState>,
     ) -> impl Future<Output = Result<(), StoreError>> + Send;
+
+    /// Identifies where the cluster runs. The id outlasts restarts, and a copy of the store has
+    /// another one. It keeps a clone of the cluster from writing to the original's bucket.
+    fn deployment_id(&mut self) -> impl Future<Output = Result<String, StoreError>> + Send;
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -45,15 +49,31 @@ pub(crate) struct SharedStore<S> {
 
 struct Inner<S> {
     store: S,
+    deployment_id: Option<String>,
     /// The errors of the last read and the last write. They are kept so that an outage is logged once.
     last_read_error: Option<String>,
     last_write_error: Option<String>,
 }
 
+impl<S> Clone for SharedStore<S> {
+    fn clone(&self) -> Self {
+        SharedStore { inner: self.inner.clone(), max_format_level: self.max_format_level }
+    }
+}
+
 impl<S: Store> SharedStore<S> {
     pub(crate) fn new(store: S, max_format_level: FormatLevel) -> SharedStore<S> {
-        let inner = Inner { store, last_read_error: None, last_write_error: None };
+        let inner =
+            Inner { store, deployment_id: None, last_read_error: None, last_write_error: None };
         SharedStore { inner: Arc::new(Mutex::new(inner)), max_format_level }
+    }
+
+    pub(crate) async fn deployment_id(&self) -> Result<String, StoreError> {
+        let inner = &mut *self.inner.lock().await;
+        if let Some(id) = &inner.deployment_id {
+            return Ok(id.clone());
+        }
+        Ok(inner.deployment_id.insert(inner.store.deployment_id().await?).clone())
     }
 
     /// Reads the state. The result is `None` if the store is unavailable.

@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 
 use crate::access::AccessChange;
 use crate::mirror::{Mirror, MirrorOrigin};
+use crate::object_storage::{AttachedBucket, OBJECT_STORAGE_LEVEL, RestoreState};
 use crate::settings;
 use crate::state::TermStart;
 use crate::{
@@ -74,12 +75,21 @@ pub enum Change {
     RecordTruncation(PartitionId, UncleanTruncation),
     /// Forgets these deleted topics, because every broker has removed their files.
     ForgetDeletedTopics(Vec<TopicId>),
+    /// Attaches a bucket, changes how it is used or, with `None`, detaches it.
+    SetBucket(Option<AttachedBucket>),
+    SetRestoreState(RestoreState),
 }
 
 impl Change {
     /// The format level that a cluster needs before it may store this change.
     pub fn min_level(&self) -> FormatLevel {
         match self {
+            Change::SetSpec(spec) if spec.object_storage.is_some() => {
+                OBJECT_STORAGE_LEVEL.max(settings::min_level(&spec.config))
+            }
+            Change::SetPartition(_, Partition { restore_point: Some(_), .. })
+            | Change::SetBucket(_)
+            | Change::SetRestoreState(_) => OBJECT_STORAGE_LEVEL,
             Change::SetSpec(spec) if spec.is_secured.is_some() || !spec.exposure.is_empty() => {
                 ClusterSpec::ACCESS_LEVEL.max(settings::min_level(&spec.config))
             }
@@ -269,6 +279,8 @@ impl ClusterState {
                     deleted.remove(id);
                 }
             }
+            Change::SetBucket(bucket) => self.bucket = bucket.clone().map(Arc::new),
+            Change::SetRestoreState(restore) => self.restore = *restore,
             Change::RecordLoss(loss) => Arc::make_mut(&mut self.losses).push(loss.clone()),
             Change::RemoveLoss(id) => Arc::make_mut(&mut self.losses).retain(|loss| loss.id != *id),
             Change::RecordTruncation(id, truncation) => self.add_truncation(*id, *truncation),

@@ -11,6 +11,7 @@ mod format;
 mod listeners;
 mod loss;
 pub mod mirror;
+pub mod object_storage;
 mod partition;
 pub mod pattern;
 pub mod settings;

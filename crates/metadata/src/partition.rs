@@ -2,6 +2,8 @@
 
 use millrace_ids::{BrokerId, LeaderEpoch, MetadataSequence, Offset, PartitionEpoch};
 
+use crate::object_storage::RestorePoint;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Partition {
     /// The assigned replicas. The first is the preferred leader.
@@ -29,6 +31,9 @@ pub struct Partition {
     /// Whether a client chose the partition's brokers. Balancing then leaves the partition alone
     /// until the cluster is resized.
     pub is_pinned: bool,
+    /// While this is set, the leader loads records from the bucket, and no replica serves or
+    /// replicates.
+    pub restore_point: Option<Box<RestorePoint>>,
 }
 
 impl Partition {

@@ -12,6 +12,7 @@ use millrace_ids::{
 
 use crate::access::{AccessControl, Quota, QuotaEntity};
 use crate::mirror::{Mirror, MirrorOrigin};
+use crate::object_storage::{AttachedBucket, ObjectStorageSpec, RestoreState};
 use crate::{
     Address, AdvertisedListener, Config, FormatLevel, Loss, Partition, UncleanTruncations,
 };
@@ -43,6 +44,8 @@ pub struct ClusterState {
     pub(crate) truncations: Arc<UncleanTruncations>,
     pub(crate) access: Arc<AccessControl>,
     pub(crate) mirrors: BTreeMap<String, Arc<Mirror>>,
+    pub(crate) bucket: Option<Arc<AttachedBucket>>,
+    pub(crate) restore: RestoreState,
 }
 
 impl ClusterState {
@@ -206,6 +209,8 @@ pub struct ClusterSpec {
     /// The operator's record of who can reach the cluster, which only the operator reads. A spec
     /// that is declared without one leaves the stored record as it is.
     pub exposure: String,
+    /// The declared object storage. [`ClusterState::bucket`] is the one that is in use.
+    pub object_storage: Option<ObjectStorageSpec>,
 }
 
 impl ClusterSpec {

@@ -188,6 +188,29 @@ metrics! {
             "The duration of writes of the cluster state to the store.";
     }
 
+    mod object_storage {
+        REQUESTS: Counter "millrace_object_storage_requests_total" [client, operation]
+            "The number of requests to the bucket. `client` is a broker's id or `coordinator`, and `operation` is `get`, `put`, `delete` or `list`.";
+        ERRORS: Counter "millrace_object_storage_errors_total" [client, operation]
+            "The number of requests to the bucket that failed. A missing object and a failed condition do not count.";
+        BYTES: Counter "millrace_object_storage_bytes_total" [client, direction]
+            "The bytes that were `uploaded` to the bucket or `downloaded` from it.";
+        PENDING_BYTES: Gauge "millrace_object_storage_pending_bytes" [broker]
+            "The bytes in the partitions that the broker leads that no remote segment has yet. No replica can drop them.";
+        SIZE: Gauge "millrace_object_storage_size_bytes" [kind]
+            "The size of the remote segments (`history`), and of the backup objects (`backup`).";
+        PROBLEMS: Gauge "millrace_object_storage_problems" [reason]
+            "The number of current problems with object storage. A reason without a problem has no series.";
+        BACKUP_AGE: Gauge "millrace_backup_age_seconds" []
+            "The age of the last complete backup. Until there is one, it is the time since the coordinator began to try.";
+        BACKUP_INTERVAL: Gauge "millrace_backup_interval_seconds" []
+            "The declared time between backups.";
+        TOPICS_NOT_BACKED_UP: Gauge "millrace_backup_missing_topics" []
+            "The number of topics that the last complete backup lacks, including those with `remote.storage.enable=false`.";
+        RESTORING: Gauge "millrace_restoring_partitions" []
+            "The number of partitions whose leaders are loading their records from the bucket.";
+    }
+
     mod operator {
         ACTIVE: Gauge "millrace_operator_active" []
             "1 for the operator that holds the Lease, and 0 for a standby.";

@@ -23,6 +23,7 @@ fn follower_messages() -> Vec<FollowerMessage> {
 fn leader_message(request: FollowerMessage) -> LeaderMessage {
     let batches = (0..request.credit_bytes).map(|n| (n % 251) as u8).collect();
     let records = Kind::Records(Records {
+        tiered_offset: 0,
         high_watermark: 3,
         batches,
         log_start_offset: 1,

@@ -9,9 +9,9 @@ use millrace_crds::{
     CertificatesStatus, ROTATE_CLIENTS_CA_ANNOTATION, ROTATE_INTERNAL_CA_ANNOTATION, StreamCluster,
 };
 
-use super::certificate_delivery;
 use super::pods::Pods;
 use super::status::RECHECK_AFTER;
+use super::{bucket_credentials, certificate_delivery};
 use crate::children::Children;
 use crate::clock::{Comparison, Time};
 use crate::condition::{Condition, ReconcileError};
@@ -38,6 +38,8 @@ pub(super) struct Certificates {
     pub status: CertificatesStatus,
     /// Whether a delivery or a rotation is under way, so that the next pass should come soon.
     pub is_changing: bool,
+    /// Why the declared bucket's credentials are not in the pods' Secrets.
+    pub bucket_fault: Option<Condition>,
 }
 
 /// Each CA is stored before anything is signed with it. `hosts` are the names that the listeners'
@@ -56,16 +58,19 @@ pub(super) async fn run(
             .map_err(|error| without_identity(cluster, clocks, &error))?;
     let clients = reconcile_authority(children, CaPurpose::Clients, now).await?;
 
-    let mut lagging_pods = BTreeSet::new();
+    let bucket = bucket_credentials::observe(cluster, context).await?;
+    let (mut lagging_pods, mut bucket_fault) = (BTreeSet::new(), None);
     for component in Component::BOTH {
         let sources = Sources {
             internal: &internal,
             clients: &clients,
             hosts,
-            mirrors: &BTreeMap::new(),
+            credentials: &BTreeMap::new(),
             now,
         };
-        let leaf = reconcile_pod_secret(children, context, component, sources).await?;
+        let (leaf, fault) =
+            reconcile_pod_secret(children, context, component, sources, &bucket).await?;
+        bucket_fault = bucket_fault.or(fault);
         lagging_pods.extend(
             certificate_delivery::run(children, pods, component, &leaf, &identity, now.earliest)
                 .await?,
@@ -82,7 +87,7 @@ pub(super) async fn run(
     let is_changing = !lagging_pods.is_empty()
         || internal.moves_within(Duration::ZERO, now, Duration::ZERO)
         || clients.moves_within(RECHECK_AFTER, now, overlap);
-    Ok(Certificates { coordinator, lagging_pods, status, is_changing })
+    Ok(Certificates { coordinator, lagging_pods, status, is_changing, bucket_fault })
 }
 
 async fn reconcile_authority(
@@ -123,32 +128,37 @@ fn plan_authority(
 }
 
 /// Updates the Secret that the component's pods mount, and returns the certificate that they are to
-/// present. The mirrors' credentials are added to `sources` here.
+/// present, and any fault of the bucket's credentials. All credentials are added to `sources` here.
 async fn reconcile_pod_secret(
     children: &Children<'_>,
     context: &Context,
     component: Component,
     sources: Sources<'_>,
-) -> Result<CertificateInfo, ReconcileError> {
+    bucket: &bucket_credentials::Observed,
+) -> Result<(CertificateInfo, Option<Condition>), ReconcileError> {
     let cluster = children.parent;
     let stored = children.get::<Secret>(&component.secret_name(cluster)).await?;
-    let mut mirrors = BTreeMap::new();
+    let stored_files = stored.as_ref().map(Files::of).unwrap_or_default();
+    let bucket_credentials::Plan { files: mut credentials, fault } =
+        bucket_credentials::plan(bucket, &stored_files);
     if component == Component::Broker {
-        let stored_files = stored.as_ref().map(Files::of).unwrap_or_default();
         let wanted = mirror::credentials::observe(cluster, context, &stored_files).await?;
         let packing = mirror::credentials::pack(wanted, &stored_files);
-        (mirrors, children.memory.lock().credentials_left_out) = (packing.files, packing.left_out);
+        credentials.extend(packing.files);
+        children.memory.lock().credentials_left_out = packing.left_out;
     }
     // The internal CA has just signed for the operator, so only the clients' CA can fail here.
     let wanted = secret::mounted(
         cluster,
         component,
         stored.as_ref(),
-        &Sources { mirrors: &mirrors, ..sources },
+        &Sources { credentials: &credentials, ..sources },
     )
     .map_err(|error| unusable(cluster, CaPurpose::Clients, &error))?;
     children.apply(&wanted).await?;
-    Ok(Files::of(&wanted).credential(secret::TLS).check().expect("`mounted` has checked it"))
+    let leaf =
+        Files::of(&wanted).credential(secret::TLS).check().expect("`mounted` has checked it");
+    Ok((leaf, fault))
 }
 
 /// Remembers which CAs every holder has, so that the next pass may continue their rotation.

@@ -3,6 +3,7 @@
 //! The coordinator stores both. But after a StreamCluster is deleted and applied again, no
 //! coordinator knows them until the brokers run, which is too late to keep a listener closed. So
 //! they are also annotations of the internal CA's Secret, which is kept as long as the claims are.
+//! A third annotation lists the restored mirrors that have no resource yet.
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -12,6 +13,7 @@ use millrace_rpc::proto::DescribeResponse;
 use serde_json::{Value, json};
 
 use super::omissions::Exposure;
+use super::restored_mirrors::RestoredMirrors;
 use crate::children::Children;
 use crate::condition::ReconcileError;
 use crate::context::Context;
@@ -20,12 +22,14 @@ use crate::pki::CaPurpose;
 
 const CLUSTER_ID: &str = "millrace.dev/cluster-id";
 const EXPOSURE: &str = "millrace.dev/exposure";
+const RESTORED_MIRRORS: &str = "millrace.dev/restored-mirrors";
 
 /// The annotations of the Secret.
 #[derive(Default)]
 pub(super) struct ClusterRecord {
     pub cluster_id: Option<String>,
     pub encoded_exposure: Option<String>,
+    pub restored_mirrors: Option<RestoredMirrors>,
 }
 
 #[derive(Default)]
@@ -43,7 +47,13 @@ impl ClusterRecord {
             return Ok(Self::default());
         };
         let annotation = |key| secret.annotations().get(key).cloned();
-        Ok(Self { cluster_id: annotation(CLUSTER_ID), encoded_exposure: annotation(EXPOSURE) })
+        let restored_mirrors =
+            annotation(RESTORED_MIRRORS).and_then(|text| serde_json::from_str(&text).ok());
+        Ok(Self {
+            cluster_id: annotation(CLUSTER_ID),
+            encoded_exposure: annotation(EXPOSURE),
+            restored_mirrors,
+        })
     }
 
     pub(super) fn exposure(&self) -> Option<Exposure> {
@@ -65,6 +75,14 @@ impl ClusterRecord {
             annotations.insert(EXPOSURE.into(), json!(encoded));
         }
         RecordUpdate { exposure, annotations }
+    }
+
+    pub(super) fn plan_restored_mirrors(&self, mirrors: Option<&RestoredMirrors>) -> RecordUpdate {
+        let mut update = RecordUpdate::default();
+        if mirrors.is_some() && mirrors != self.restored_mirrors.as_ref() {
+            update.annotations.insert(RESTORED_MIRRORS.into(), json!(mirrors).to_string().into());
+        }
+        update
     }
 }
 

@@ -1,4 +1,4 @@
-//! The coordinators' objects that do not depend on the spec, and the ownership of their store.
+//! The coordinators' objects that need no valid spec, and the ownership of their store.
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use kube::api::{ListParams, Patch, PatchParams};
@@ -6,16 +6,24 @@ use kube::{Resource, ResourceExt};
 use millrace_crds::{CLUSTER_LABEL, StreamCluster, StreamState};
 use serde_json::json;
 
+use super::observed::Observed;
 use crate::children::Children;
 use crate::condition::ReconcileError;
 use crate::context::Context;
 use crate::objects::{disruption_budget, rbac, service};
 
-pub(super) async fn apply(children: &Children<'_>) -> Result<(), ReconcileError> {
+pub(super) async fn apply(
+    children: &Children<'_>,
+    observed: &Observed,
+) -> Result<(), ReconcileError> {
     let cluster = children.parent;
+    let deployment = observed.coordinators.as_ref().and_then(|running| running.spec.as_ref());
+    let template = deployment.and_then(|spec| spec.template.spec.as_ref());
+    let pods = observed.pods.coordinators.iter().filter_map(|pod| pod.spec.as_ref());
+    let running = Vec::from_iter(pods.chain(template));
     children.apply(&rbac::account(cluster)).await?;
     children.apply(&rbac::role(cluster)).await?;
-    children.apply(&rbac::binding(cluster)).await?;
+    children.apply(&rbac::binding(cluster, &running)).await?;
     children.apply(&service::coordinators(cluster)).await?;
     children.apply(&disruption_budget::coordinators(cluster)).await?;
     Ok(())

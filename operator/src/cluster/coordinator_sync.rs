@@ -162,6 +162,7 @@ pub(super) fn plan(
         addresses: inputs.addresses.declared(),
         is_secured: inputs.exposure.map(Exposure::is_secured),
         exposure: inputs.exposure.map(Exposure::encode).unwrap_or_default(),
+        object_storage: validated.object_storage.clone(),
     };
     let finalize_after_ms = inputs.finalization.delay().map(|delay| delay.as_millis() as u64);
     Plan::ApplySpec {

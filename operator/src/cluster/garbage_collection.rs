@@ -1,11 +1,14 @@
 //! Releases the topics, revokes the users and removes the mirrors whose resource is gone, or whose
 //! namespace may no longer have them. No record is deleted.
+//!
+//! Nothing that a restore has brought back is collected before a resource has claimed it.
 
 use kube::ResourceExt;
 use millrace_crds::{StreamCluster, StreamMirror, StreamTopic, StreamUser};
 use millrace_metadata::proto::OwningResource;
 use millrace_rpc::proto::{DescribeResponse, ReleaseTopicRequest, ReleaseUserRequest};
 
+use super::restored_mirrors::RestoredMirrors;
 use crate::attachment::{Attached, is_attached};
 use crate::cache::Cache;
 use crate::condition::Condition;
@@ -20,6 +23,7 @@ pub(super) async fn run(
     context: &Context,
     coordinator: &CoordinatorClient,
     described: &DescribeResponse,
+    restored: Option<&RestoredMirrors>,
 ) -> kube::Result<Option<Condition>> {
     let (namespace, name) = (cluster.namespace(), cluster.name_any());
     for owned in &described.owned_users {
@@ -41,6 +45,9 @@ pub(super) async fn run(
         }
     }
     for mirror in described.mirrors.iter().filter_map(|entry| entry.mirror.as_ref()) {
+        if restored.is_some_and(|restored| restored.unclaimed.contains(&mirror.name)) {
+            continue;
+        }
         let (namespace, mirror) = (namespace.clone().unwrap_or_default(), mirror.name.clone());
         let owner = OwningResource { namespace, name: mirror.clone(), ..OwningResource::default() };
         let claims = |resource: &StreamMirror| is_attached(resource, cluster);

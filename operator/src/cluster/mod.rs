@@ -5,6 +5,7 @@
 //! and `status` turns their findings into the cluster's status.
 
 mod addresses;
+mod bucket_credentials;
 mod certificate_delivery;
 mod certificates;
 mod cluster_record;
@@ -23,6 +24,9 @@ mod listeners;
 pub(crate) mod losses;
 mod moves;
 mod network;
+mod object_storage;
+#[cfg(test)]
+mod object_storage_tests;
 mod observed;
 mod omissions;
 mod operator_rollout;
@@ -37,6 +41,7 @@ mod racks;
 mod readiness;
 mod reclaim;
 mod recovery;
+mod restored_mirrors;
 mod rolling_restart;
 mod sharing_record;
 mod status;

@@ -7,23 +7,27 @@ use std::time::Instant;
 
 use k8s_openapi::api::core::v1::Container;
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use millrace_crds::{LossStatus, StreamCluster, VersionsStatus};
 use millrace_rpc::proto::DescribeResponse;
 
 use super::addresses::{self, Addresses, ListenerEndpoints};
 use super::coordinator_sync::{self, Synced};
+use super::object_storage::{self, ObjectStorageFindings};
 use super::observed::{self, Observed};
 use super::omissions::Exposure;
 use super::operator_rollout::{self, Rollout};
 use super::readiness::{self, Pending};
+use super::restored_mirrors::RestoredMirrors;
 use super::status::{self, CoordinatorFindings, Findings, HealthFindings, PodCounts};
 use super::upgrade::{self, Finalization};
 use super::workloads::{self, ObservedWorkloads, Workloads};
 use super::{
-    certificates, cluster_record, coordinator_objects, effective_spec, evictions, faults,
-    garbage_collection, images, listeners, network, preflight, racks, reclaim, rolling_restart,
-    sharing_record, volumes,
+    bucket_credentials, certificates, cluster_record, coordinator_objects, effective_spec,
+    evictions, faults, garbage_collection, images, listeners, network, preflight, racks, reclaim,
+    rolling_restart, sharing_record, volumes,
 };
+use crate::attachment::is_attached;
 use crate::children::Children;
 use crate::condition::{Condition, ReconcileError, separate_transient};
 use crate::context::Context;
@@ -87,12 +91,27 @@ pub(super) async fn run(
         memory.lock().may_place_topics =
             described.is_some_and(|described| synced.racks.cover(described));
         findings.coordinator = Some(CoordinatorFindings::new(described, &observed.pods));
+        let inputs = object_storage::Inputs {
+            described,
+            credentials_fault: certificates.bucket_fault,
+            is_delivering: !certificates.lagging_pods.is_empty(),
+            now,
+        };
+        findings.object_storage = Some(ObjectStorageFindings::new(cluster, inputs));
 
         // 6. Act on the coordinator's description of the cluster.
         if let Some(described) = described {
             let storage_warnings = pass.protect_data(described, validated.is_ok()).await?;
             pass.share_with_attached_resources(described);
-            let warnings = pass.warnings(&synced, storage_warnings);
+            if validated.is_ok() && synced.rejection.is_none() {
+                memory.lock().bucket_files_in_use = bucket_credentials::in_use(cluster, described);
+                object_storage::confirm(cluster, coordinator, described).await;
+            }
+            let restored = pass.restored_mirrors(described);
+            let update = observed.record.plan_restored_mirrors(restored.as_ref());
+            cluster_record::apply(cluster, context, update).await?;
+            let mut warnings = pass.warnings(&synced, storage_warnings);
+            warnings.extend(restored.iter().flat_map(RestoredMirrors::warnings));
             findings.health = Some(HealthFindings::new(
                 cluster,
                 validated.as_ref().ok(),
@@ -101,7 +120,8 @@ pub(super) async fn run(
                 warnings,
                 now,
             ));
-            garbage_collection::run(cluster, context, coordinator, described).await?;
+            garbage_collection::run(cluster, context, coordinator, described, restored.as_ref())
+                .await?;
         }
 
         // 7. Apply the network objects. From here on, the spec must be valid and accepted, unless the
@@ -166,7 +186,7 @@ impl<'a> Pass<'a> {
     async fn prepare_coordinators(&self) -> Result<(), ReconcileError> {
         let Self { cluster, context, .. } = self;
         if Condition::paused(*cluster).is_none() {
-            coordinator_objects::apply(&self.children).await?;
+            coordinator_objects::apply(&self.children, self.observed).await?;
             let orphans = coordinator_objects::observe_orphaned_states(
                 cluster,
                 context,
@@ -228,10 +248,32 @@ impl<'a> Pass<'a> {
         }
         match coordinator.describe().await {
             Ok(described) => {
-                garbage_collection::run(self.cluster, self.context, coordinator, &described).await
+                let (Self { cluster, context, .. }, restored) =
+                    (self, self.restored_mirrors(&described));
+                garbage_collection::run(
+                    cluster,
+                    context,
+                    coordinator,
+                    &described,
+                    restored.as_ref(),
+                )
+                .await
             }
             Err(unavailable) => Ok(Some(unavailable)),
         }
+    }
+
+    fn restored_mirrors(&self, described: &DescribeResponse) -> Option<RestoredMirrors> {
+        let namespace = self.cluster.namespace().unwrap_or_default();
+        let has_resource = |name: &str| {
+            let resource = self.context.mirrors.get(&namespace, name);
+            resource.is_some_and(|resource| is_attached(&*resource, self.cluster))
+        };
+        RestoredMirrors::plan(
+            self.observed.record.restored_mirrors.as_ref(),
+            described,
+            has_resource,
+        )
     }
 
     async fn limit_evictions(

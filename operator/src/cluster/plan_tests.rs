@@ -53,7 +53,8 @@ fn clients_are_kept_away_until_the_earlier_exposure_is_known() {
     assert!(effective_spec::plan(&declared, &Observed::default()).exposure.is_none());
 
     let earlier = Exposure::of(&cluster(secured()).spec);
-    let record = ClusterRecord { cluster_id: None, encoded_exposure: Some(earlier.encode()) };
+    let record =
+        ClusterRecord { encoded_exposure: Some(earlier.encode()), ..ClusterRecord::default() };
     assert!(record.plan(None, Some(earlier.clone())).annotations.is_empty());
     assert_eq!(record.plan(Some("id"), Some(Exposure::default())).annotations.len(), 2);
     let spec = effective_spec::plan(&declared, &Observed { record, ..Observed::default() });

@@ -22,6 +22,8 @@ struct Health {
     /// The counts that decide whether a topic accepts writes.
     failing_partitions: [u32; 3],
     has_expired_certificate: bool,
+    /// The reasons of the bucket's problems, and whether it has a backup.
+    object_storage: Option<(Vec<i32>, bool)>,
 }
 
 impl Health {
@@ -34,6 +36,10 @@ impl Health {
                 described.unwritable_partitions,
             ],
             has_expired_certificate: faults::expired_certificate(described).is_some(),
+            object_storage: described.object_storage.as_ref().map(|status| {
+                let reasons = status.problems.iter().map(|problem| problem.reason).collect();
+                (reasons, status.last_backup_time_ms.is_some())
+            }),
         }
     }
 }

@@ -149,9 +149,13 @@ pub(super) fn check_start(
     if confirmation::is_given(cluster, &value) {
         return Ok(());
     }
+    let alternative = match cluster.spec.restore {
+        Some(_) => "restore from the bucket, which may lack the newest records,",
+        None => "start empty",
+    };
     let message = format!(
         "The claims of an earlier cluster of this name were deleted, but its volumes still hold \
-         its data. To use them again, remove spec.claimRef.uid from each. To start empty \
+         its data. To use them again, remove spec.claimRef.uid from each. To {alternative} \
          instead, {}. The PersistentVolumes: {}.",
         confirmation::instruction(&value),
         names(released)

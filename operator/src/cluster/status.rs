@@ -11,6 +11,7 @@ use millrace_ids::ClusterId;
 use millrace_rpc::proto::DescribeResponse;
 
 use super::certificates::CLOCK_WARNING;
+use super::object_storage::ObjectStorageFindings;
 use super::operator_rollout::{self, Rollout};
 use super::pods::{self, Pods};
 use super::upgrade::{self, Finalization};
@@ -43,6 +44,7 @@ pub(super) struct Findings {
     pub are_certificates_changing: bool,
     pub pod_counts: Option<PodCounts>,
     pub coordinator: Option<CoordinatorFindings>,
+    pub object_storage: Option<ObjectStorageFindings>,
     pub health: Option<HealthFindings>,
     pub listeners: Option<Vec<ListenerStatus>>,
 }
@@ -155,6 +157,10 @@ pub(super) fn plan(
     let (omissions_stall, mut recheck_after) =
         (findings.omissions_stall.take(), recheck_after(&findings));
     let before = cluster.status.clone().unwrap_or_default();
+    let outcome = match (outcome, &findings.object_storage) {
+        (Ok(condition), Some(object_storage)) => Ok(object_storage.explain(condition)),
+        (outcome, _) => outcome,
+    };
     let mut status = merge(cluster, findings);
     let condition = match outcome {
         Ok(condition) => {
@@ -197,6 +203,9 @@ fn merge(cluster: &StreamCluster, findings: Findings) -> StreamClusterStatus {
         if let Some(id) = coordinator.cluster_id {
             ids(&mut status).observe(id);
         }
+    }
+    if let Some(object_storage) = findings.object_storage {
+        object_storage.record(&mut status);
     }
     if let Some(health) = findings.health {
         (status.versions, status.losses, status.moves) =

@@ -1,5 +1,6 @@
 //! The coordinators' Deployment.
 
+use k8s_openapi::DeepMerge;
 use k8s_openapi::api::apps::v1::{
     Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment,
 };
@@ -15,11 +16,12 @@ use super::{COORDINATOR_PORT, ValidatedSpec, host, pinning, pod};
 pub(crate) fn build(validated: &ValidatedSpec, running: Option<&Deployment>) -> Deployment {
     let cluster = validated.cluster;
     let mut metadata = Coordinator.metadata(cluster, Coordinator.name(cluster));
-    let inputs =
-        json!([cluster.spec.coordinator.health_check_interval, cluster.spec.coordinator.resources]);
+    let coordinator = &cluster.spec.coordinator;
+    let mut inputs = vec![json!(coordinator.health_check_interval), json!(coordinator.resources)];
+    inputs.extend(coordinator.pod_template.as_ref().map(|template| json!(template)));
     let template = pinning::choose_template(
         validated,
-        inputs,
+        inputs.into(),
         template(validated),
         running.map(|running| &running.metadata),
         &mut metadata,
@@ -87,5 +89,10 @@ pub(super) fn template(validated: &ValidatedSpec) -> PodTemplateSpec {
     for constraint in spec.topology_spread_constraints.iter_mut().flatten() {
         constraint.match_label_keys = Some(vec!["pod-template-hash".into()]);
     }
-    pod::template(validated, Coordinator, spec)
+    let mut template = pod::template(validated, Coordinator, spec);
+    template.merge_from(validated.coordinator_template.clone());
+    // Selectors and watches depend on these labels.
+    let labels = template.metadata.get_or_insert_default().labels.get_or_insert_default();
+    labels.extend(Coordinator.labels(cluster));
+    template
 }

@@ -41,6 +41,8 @@ pub(crate) fn build(
         restart_policy: Some("Never".into()),
         automount_service_account_token: Some(false),
         termination_grace_period_seconds: Some(1),
+        service_account_name: Some(Component::Coordinator.name(validated.cluster)),
+        init_containers: None,
         affinity: None,
         topology_spread_constraints: None,
         volumes: None,

@@ -1,6 +1,8 @@
 //! The coordinators' access to their store. Brokers have no access to anything.
 
-use k8s_openapi::api::core::v1::ServiceAccount;
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::{PodSpec, ServiceAccount};
 use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{Resource, ResourceExt};
@@ -22,17 +24,25 @@ pub(crate) fn role(cluster: &StreamCluster) -> Role {
     Role { metadata: metadata(cluster), rules: Some(vec![store, own]) }
 }
 
-pub(crate) fn binding(cluster: &StreamCluster) -> RoleBinding {
+/// `running` are the specs of the coordinators' pods and of their Deployment. Their service accounts
+/// keep the role until an edit of `coordinator.podTemplate` has replaced them.
+pub(crate) fn binding(cluster: &StreamCluster, running: &[&PodSpec]) -> RoleBinding {
     let name = Coordinator.name(cluster);
-    let subject = Subject {
+    let declared = cluster.spec.coordinator.template().ok().and_then(|template| template.spec);
+    let pods = running.iter().copied().chain(&declared);
+    let mut accounts = BTreeSet::from_iter(pods.filter_map(|pod| pod.service_account_name.clone()));
+    accounts.retain(|account| !account.is_empty());
+    accounts.insert(name.clone());
+    let subject = |account| Subject {
         api_group: None,
         kind: "ServiceAccount".into(),
-        name: name.clone(),
+        name: account,
         namespace: cluster.namespace(),
     };
     let api_group = "rbac.authorization.k8s.io".to_owned();
     let role_ref = RoleRef { api_group, kind: "Role".into(), name };
-    RoleBinding { metadata: metadata(cluster), role_ref, subjects: Some(vec![subject]) }
+    let subjects = Some(accounts.into_iter().map(subject).collect());
+    RoleBinding { metadata: metadata(cluster), role_ref, subjects }
 }
 
 fn metadata(cluster: &StreamCluster) -> ObjectMeta {

@@ -40,6 +40,10 @@ impl Files {
         self.0.get(name).map(String::as_str)
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, text)| (name.as_str(), text.as_str()))
+    }
+
     /// A file that is missing reads as empty.
     pub(crate) fn credential(&self, stem: &str) -> Credential {
         let file = |end| self.get(&format!("{stem}.{end}")).unwrap_or_default().to_owned();
@@ -132,8 +136,8 @@ pub(crate) struct Sources<'a> {
     /// The hosts that the listeners' certificate must name. `None` keeps the hosts that it names
     /// now.
     pub hosts: Option<&'a BTreeSet<String>>,
-    /// The files with which brokers authenticate to mirrors' sources.
-    pub mirrors: &'a BTreeMap<String, String>,
+    /// The files with which the pods authenticate to buckets and to mirrors' sources.
+    pub credentials: &'a BTreeMap<String, String>,
     pub now: Time,
 }
 
@@ -145,7 +149,7 @@ pub(crate) fn mounted(
     cluster: &StreamCluster,
     component: Component,
     stored: Option<&Secret>,
-    &Sources { internal, clients, hosts, mirrors, now }: &Sources,
+    &Sources { internal, clients, hosts, credentials, now }: &Sources,
 ) -> Result<Secret, CertificateError> {
     let stored = stored.map(Files::of).unwrap_or_default();
     let mut files = Files::default();
@@ -160,8 +164,8 @@ pub(crate) fn mounted(
         }
         files.set_credential(LISTENER, &leaf);
         files.set(CLIENTS_CA, clients.bundle());
-        files.0.extend(mirrors.clone());
     }
+    files.0.extend(credentials.clone());
     let (leaf, subject) = (stored.credential(TLS), Subject::Component(component.role()));
     let is_unchanged = files.0.iter().all(|(name, text)| stored.get(name) == Some(text));
     if is_unchanged && leaf.is_usable_for(subject, &internal.signer, now) {

@@ -380,7 +380,7 @@ fn the_internal_leaf_changes_whenever_anything_mounted_does() {
             internal: &internal,
             clients,
             hosts,
-            mirrors: &Default::default(),
+            credentials: &Default::default(),
             now: crate::fixtures::on(on),
         };
         secret::mounted(&cluster, Component::Broker, stored, &sources).unwrap()
@@ -416,4 +416,30 @@ fn the_name_that_coordinators_resolve_leads_to_every_broker_whatever_the_listene
     }
     // Coordinators of every release resolve this very name.
     assert_eq!(brokers_host("events", "shop"), "events-brokers.shop.svc");
+}
+
+#[test]
+fn a_bucket_changes_no_pod() {
+    let bucket = json!({ "url": "s3://a", "credentialsSecretRef": { "name": "keys" } });
+    let spec = json!({ "objectStorage": bucket, "restore": { "mode": "TakeOver" } });
+    assert_eq!(templates(spec), templates(json!({})));
+}
+
+#[test]
+fn coordinators_take_a_service_account_and_their_old_one_keeps_its_role_meanwhile() {
+    let labels = json!({ "azure.workload.identity/use": "true", COMPONENT_LABEL: "other" });
+    let template =
+        json!({ "metadata": { "labels": labels }, "spec": { "serviceAccountName": "new" } });
+    let spec = json!({ "coordinator": { "podTemplate": template } });
+    let [broker, coordinator] = templates(spec.clone());
+    assert_eq!(broker, templates(json!({}))[0]);
+    assert_eq!(coordinator["spec"]["serviceAccountName"], "new");
+    let labels = &coordinator["metadata"]["labels"];
+    assert_eq!(labels["azure.workload.identity/use"], "true");
+    assert_eq!(labels[COMPONENT_LABEL], "coordinator");
+
+    let running = crate::fixtures::parse(json!({ "containers": [], "serviceAccountName": "old" }));
+    let subjects = rbac::binding(&cluster(spec), &[&running]).subjects.unwrap();
+    let names = Vec::from_iter(subjects.into_iter().map(|subject| subject.name));
+    assert_eq!(names, ["events-coordinator", "new", "old"]);
 }

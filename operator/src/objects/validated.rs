@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{Affinity, PodTemplateSpec};
 use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 use millrace_crds::{Listener, NetworkPolicyMode, StreamCluster, StreamClusterSpec};
 use millrace_metadata::access::{Quota, QuotaEntity};
+use millrace_metadata::object_storage::ObjectStorageSpec;
 use millrace_metadata::settings::check_cluster_config;
 use millrace_metadata::{Balancing, Config};
 
@@ -23,6 +24,7 @@ pub(crate) struct ValidatedSpec<'a> {
     pub cluster: &'a StreamCluster,
     pub config: Config,
     pub balancing: Balancing,
+    pub object_storage: Option<ObjectStorageSpec>,
     pub listeners: Vec<Listener>,
     pub client_quotas: BTreeMap<QuotaEntity, Quota>,
     pub warnings: Vec<String>,
@@ -36,6 +38,7 @@ pub(crate) struct ValidatedSpec<'a> {
     pub(super) prometheus_namespace: Option<String>,
     pub(super) affinity: Affinity,
     pub(super) pod_template: PodTemplateSpec,
+    pub(super) coordinator_template: PodTemplateSpec,
 }
 
 impl<'a> ValidatedSpec<'a> {
@@ -53,6 +56,7 @@ impl<'a> ValidatedSpec<'a> {
             cluster,
             config,
             balancing: spec.balancing.declared().expect(CHECKED),
+            object_storage: spec.declared_object_storage().expect(CHECKED),
             listeners: spec.listeners(),
             client_quotas: spec.declared_quotas().expect(CHECKED),
             warnings,
@@ -73,11 +77,12 @@ impl<'a> ValidatedSpec<'a> {
                 .as_ref()
                 .map(|template| template.parse().expect(CHECKED)))
             .unwrap_or_default(),
+            coordinator_template: spec.coordinator.template().expect(CHECKED),
         })
     }
 
-    /// Keeps what an earlier operator gave the pods. The coordinators show that best, since
-    /// `podTemplate` does not change their container.
+    /// Keeps what an earlier operator gave the pods. The coordinators show that best, since no
+    /// template can change their image.
     pub(crate) fn hold_back(&mut self, coordinators: &Deployment) {
         let pod = coordinators.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());
         let Some(container) = pod.and_then(|pod| pod.containers.first()) else { return };

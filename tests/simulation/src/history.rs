@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use millrace_ids::{Moment, Offset, TopicId};
+use millrace_metadata::object_storage::{ObjectStorageStatus, ProblemReason};
 
 use crate::environment::executor::now;
 use crate::records::{Entry, RecordId};
@@ -24,6 +25,7 @@ pub(crate) enum Check {
     Reordered,
     TwoValues,
     LatestOffsetFell,
+    WrongOffsetForTime,
     AbortedSeen,
     TornTransaction,
     GroupOffsetLost,
@@ -39,6 +41,11 @@ pub(crate) enum Check {
     AboveFormatLevel,
     IsrFlaps,
     TakenOverByClone,
+    ForeignWrite,
+    BackupsDoNotResume,
+    Orphan,
+    NotRestored,
+    OffsetPastEnd,
 }
 
 /// Where a violation was seen.
@@ -68,6 +75,12 @@ pub(crate) struct History {
     pub(crate) commits: BTreeMap<TransactionId, Transaction>,
     /// The last value that was written to each key of the table outside transactions.
     pub(crate) table: BTreeMap<u8, Option<RecordId>>,
+    /// The writes to the table that were sent, and not acknowledged.
+    pub(crate) table_in_doubt: BTreeSet<(u8, Option<RecordId>)>,
+    /// The last number that each client has given to a batch, a transaction or an offset commit.
+    pub(crate) numbers: BTreeMap<u8, u16>,
+    /// What each member of the group has committed.
+    pub(crate) offset_commits: BTreeMap<u8, OffsetCommits>,
     /// The partitions that each member of the group owns, according to its latest heartbeat.
     pub(crate) assignments: BTreeMap<u8, Vec<i32>>,
     /// How many writes, transactions or offset commits of each client have succeeded.
@@ -76,6 +89,8 @@ pub(crate) struct History {
     pub(crate) deleted_topics: Vec<TopicId>,
     /// How many clients have a request to finish.
     pub(crate) busy_clients: usize,
+    /// How many transactional producers are still running.
+    pub(crate) transactional_producers: usize,
     /// The offsets that the coordinator has reported as lost, certainly or possibly.
     pub(crate) losses: Vec<(Partition, Range<Offset>)>,
     /// Whether an administrator accepted a loss although a broker might still have come back.
@@ -83,6 +98,12 @@ pub(crate) struct History {
     pub(crate) was_store_rebuilt: bool,
     /// Whether the store and every volume were destroyed, so that a new cluster was bootstrapped.
     pub(crate) is_erased: bool,
+    /// What the coordinator last said about object storage.
+    pub(crate) bucket_status: ObjectStorageStatus,
+    /// Whether a fault has changed or removed an object in the bucket.
+    pub(crate) is_bucket_damaged: bool,
+    /// Whether the checks ended early, because the coordinator kept reporting that damage.
+    pub(crate) has_reported_damage: bool,
     pub(crate) violations: Vec<Violation>,
 }
 
@@ -90,6 +111,8 @@ pub(crate) struct History {
 pub(crate) struct PartitionHistory {
     /// Every entry that was acknowledged or fetched.
     pub(crate) entries: BTreeMap<Offset, Entry>,
+    /// When the last of these entries changed, and the offset after it.
+    pub(crate) committed_ends: Vec<(Moment, Offset)>,
     /// What the `read_committed` consumer has delivered.
     pub(crate) delivered: Vec<(Offset, Entry)>,
     /// The positions of the `read_uncommitted` and of the `read_committed` consumer.
@@ -106,12 +129,30 @@ pub(crate) struct PartitionHistory {
 
 #[derive(Clone, Default)]
 pub(crate) struct Transaction {
-    pub(crate) is_acknowledged: bool,
+    pub(crate) acknowledged_at: Option<Moment>,
     pub(crate) records: BTreeSet<(Partition, RecordId)>,
     pub(crate) commits_offset: bool,
 }
 
+#[derive(Clone, Default)]
+pub(crate) struct OffsetCommits {
+    /// When each commit was acknowledged, and its counter.
+    pub(crate) acknowledged: Vec<(Moment, i64)>,
+    /// A commit whose outcome is unknown may take effect at any time.
+    pub(crate) in_doubt: BTreeSet<i64>,
+}
+
 impl History {
+    pub(crate) fn next_number(&mut self, client: u8) -> u16 {
+        let number = self.numbers.entry(client).or_default();
+        *number += 1;
+        *number
+    }
+
+    pub(crate) fn has_bucket_problem(&self, reason: ProblemReason) -> bool {
+        self.bucket_status.problems.iter().any(|problem| problem.reason() == reason)
+    }
+
     pub(crate) fn of(&mut self, partition: Partition) -> &mut PartitionHistory {
         self.partitions.entry(partition).or_default()
     }
@@ -131,6 +172,10 @@ impl History {
 
     /// Records that a client was told what the partition holds at `offset`.
     pub(crate) fn observe(&mut self, partition: Partition, offset: Offset, entry: Entry) {
+        let ends = &mut self.of(partition).committed_ends;
+        if ends.last().is_none_or(|&(_, end)| end <= offset) {
+            ends.push((now(), offset + 1));
+        }
         let known = *self.of(partition).entries.entry(offset).or_insert(entry);
         if known != entry {
             let detail = format!("the entry was {known:?}, and is {entry:?}");
@@ -156,6 +201,16 @@ impl PartitionHistory {
         let mut all = self.acknowledged_start_offsets.iter();
         all.rfind(|(moment, _)| now().since(*moment) >= age)
             .map_or(Offset(0), |&(_, offset)| offset)
+    }
+}
+
+impl OffsetCommits {
+    /// Whether a group that has every commit from before `moment` can return `fetched`.
+    pub(crate) fn allows(&self, fetched: Option<i64>, moment: Moment) -> bool {
+        let required = self.acknowledged.iter().rposition(|&(at, _)| at <= moment);
+        let Some(fetched) = fetched else { return required.is_none() };
+        let mut possible = self.acknowledged.iter().skip(required.unwrap_or(0));
+        self.in_doubt.contains(&fetched) || possible.any(|&(_, counter)| counter == fetched)
     }
 }
 

@@ -12,6 +12,7 @@ mod logging;
 mod plan;
 mod random;
 mod records;
+mod restores;
 mod run;
 mod summary;
 mod topics;
@@ -45,13 +46,16 @@ struct Arguments {
     /// How many seeds to run at once [default: the number of cores]
     #[arg(long)]
     jobs: Option<NonZeroUsize>,
+    /// Whether every run has a bucket, or none [default: the runs with an odd seed have one]
+    #[arg(long)]
+    bucket: Option<bool>,
     /// The most detailed level of a single seed's log
     #[arg(long, default_value_t = Level::INFO)]
     log_level: Level,
 }
 
 fn main() -> ExitCode {
-    let Arguments { seed, count, jobs, log_level } = Arguments::parse();
+    let Arguments { seed, count, jobs, bucket, log_level } = Arguments::parse();
     if count == 1 {
         logging::install(log_level, |line| _ = writeln!(io::stdout(), "{line}"));
     }
@@ -68,18 +72,24 @@ fn main() -> ExitCode {
     let jobs = jobs.or(thread::available_parallelism().ok()).map_or(1, usize::from);
     thread::scope(|scope| {
         for _ in 0..jobs {
-            scope.spawn(|| {
+            let spawned = simulation_thread().spawn_scoped(scope, || {
                 while let Some(seed) = next_seed() {
                     SEED.set(seed);
-                    let outcome = run::run(seed);
+                    let outcome = run::run(seed, bucket.unwrap_or(seed % 2 == 1));
                     summary.lock().add(seed, outcome);
                 }
             });
+            spawned.expect("a thread can be started");
         }
     });
     let summary = summary.into_inner();
     print!("{summary}");
     if summary.has_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+/// Without optimization, the futures of a run outgrow the default stack of 2 MiB.
+fn simulation_thread() -> thread::Builder {
+    thread::Builder::new().stack_size(16 << 20)
 }
 
 #[cfg(test)]
@@ -94,8 +104,12 @@ mod tests {
 
     #[test]
     fn a_seed_gives_the_same_trace_whatever_ran_before_it() {
+        simulation_thread().spawn(compare_traces).unwrap().join().unwrap();
+    }
+
+    fn compare_traces() {
         logging::install(Level::DEBUG, |line| TRACE.with_borrow_mut(|trace| trace.push(line)));
-        let trace = |seed| (format!("{:?}", run::run(seed)), TRACE.take());
+        let trace = |seed| (format!("{:?}", run::run(seed, seed % 2 == 1)), TRACE.take());
         let first = [1, 2, 3, 4].map(trace);
         assert_ne!(first[0], first[1]);
         for (seed, (outcome, lines)) in [1, 2, 3, 4].into_iter().zip(first).rev() {

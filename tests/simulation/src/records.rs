@@ -37,9 +37,11 @@ pub(crate) enum Entry {
 /// The first offset and the producer id of an aborted transaction.
 pub(crate) type Aborted = (Offset, i64);
 
-/// One replica's entries, as each kind of consumer would get them.
+/// A partition's entries, as each kind of consumer would get them.
 pub(crate) struct LogContent {
     pub(crate) start_offset: Offset,
+    /// The entries from the log start offset up to here are left out, since only the bucket has them.
+    pub(crate) first_offset: Offset,
     pub(crate) all: Vec<(Offset, Entry)>,
     pub(crate) committed: Vec<(Offset, Entry)>,
 }
@@ -107,11 +109,17 @@ fn parse_id(value: &[u8]) -> RecordId {
     RecordId { client: value[0], part: value[1], number: u16::from_be_bytes([value[2], value[3]]) }
 }
 
+/// Returns the first offset that is neither deleted nor evicted.
+pub(crate) fn first_local_offset(log: &Log) -> Offset {
+    if log.has_remote_history() { log.first_stored_offset() } else { log.log_start_offset() }
+}
+
 /// Returns `None` if a part of the log is corrupt.
 pub(crate) fn read_log(log: &Log) -> Option<LogContent> {
     let (start_offset, end_offset) = (log.log_start_offset(), log.end_offset());
-    let mut content = LogContent { start_offset, all: Vec::new(), committed: Vec::new() };
-    let mut from = start_offset;
+    let mut from = first_local_offset(log);
+    let mut content =
+        LogContent { start_offset, first_offset: from, all: Vec::new(), committed: Vec::new() };
     while from < end_offset {
         let chunk = log.plan_read(from, end_offset, usize::MAX, true).run().ok()?;
         assert!(
@@ -131,7 +139,7 @@ pub(crate) fn read_log(log: &Log) -> Option<LogContent> {
 
 /// Returns whether all batches of the log, of whichever topic, can be read.
 pub(crate) fn is_readable(log: &Log) -> bool {
-    let mut from = log.log_start_offset();
+    let mut from = first_local_offset(log);
     while from < log.end_offset() {
         match log.plan_read(from, log.end_offset(), usize::MAX, true).run() {
             Ok(chunk) if chunk.end_offset > from => from = chunk.end_offset,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use crate::checks::Verdict;
+use crate::environment::bucket::Operation;
 use crate::faults::Fault;
 use crate::run::Outcome;
 
@@ -16,6 +17,8 @@ pub(crate) struct Summary {
     faults: BTreeMap<Fault, u64>,
     records: usize,
     transactions: usize,
+    restores: usize,
+    bucket_requests: BTreeMap<Operation, u64>,
     seconds: u64,
     fingerprint: u64,
 }
@@ -27,6 +30,7 @@ impl Summary {
             Verdict::NothingLost => "lost nothing",
             Verdict::LossReported => "went beyond the budget, and reported all that they lost",
             Verdict::StoreAndDataLost => "went beyond the budget, and lost both the store and data",
+            Verdict::DamageReported => "went beyond the budget, and reported a damaged bucket",
             Verdict::Failed(violations) => {
                 for violation in violations.iter().take(MAX_PRINTED_VIOLATIONS) {
                     println!("seed {seed}: {violation}");
@@ -40,6 +44,10 @@ impl Summary {
         }
         self.records += outcome.records;
         self.transactions += outcome.transactions;
+        self.restores += outcome.restores;
+        for (operation, count) in outcome.bucket_requests {
+            *self.bucket_requests.entry(operation).or_default() += count;
+        }
         self.seconds += outcome.seconds;
         self.fingerprint ^= outcome.fingerprint;
     }
@@ -51,7 +59,16 @@ impl Summary {
 
 impl Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Summary { verdicts, faults, records, transactions, seconds, fingerprint } = self;
+        let Summary {
+            verdicts,
+            faults,
+            records,
+            transactions,
+            restores,
+            bucket_requests,
+            seconds,
+            fingerprint,
+        } = self;
         for (verdict, count) in verdicts {
             writeln!(f, "{count} runs {verdict}")?;
         }
@@ -59,6 +76,7 @@ impl Display for Summary {
             f,
             "{records} records and {transactions} transactions in {seconds} simulated seconds"
         )?;
+        writeln!(f, "{restores} restores, and these requests to buckets: {bucket_requests:?}")?;
         writeln!(f, "faults: {faults:?}\nfingerprint: {fingerprint:016x}")
     }
 }

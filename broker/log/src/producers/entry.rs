@@ -78,6 +78,15 @@ impl Producer {
         self.seen_at = now;
     }
 
+    /// Returns the producer without its batches that end after `end`, or `None` if that leaves nothing.
+    pub(super) fn before(mut self, end: Offset) -> Option<Producer> {
+        if self.end_offset > end {
+            self.batch_count = self.batches().partition_point(|sent| sent.end_offset <= end);
+            self.end_offset = self.batches().last()?.end_offset;
+        }
+        Some(self)
+    }
+
     fn push(&mut self, sent: SentBatch) {
         if self.batch_count == REMEMBERED_BATCHES {
             self.batches.copy_within(1.., 0);

@@ -28,7 +28,7 @@ pub struct AbortedTxn {
     pub producer_id: i64,
     pub first_offset: Offset,
     /// The transaction's abort marker is at this offset.
-    pub(crate) marker_offset: Offset,
+    pub marker_offset: Offset,
     /// This was the last stable offset after the marker. No transaction that ends later began below
     /// it.
     pub(crate) last_stable_offset: Offset,

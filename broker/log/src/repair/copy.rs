@@ -29,11 +29,11 @@ pub enum RangeCopy {
     /// The batches are intact, but may hold records whose tombstones the log under repair has
     /// removed. Such a copy could bring a deleted key back.
     Uncompacted { batches: Bytes, end: Offset },
-    /// The offsets are corrupt on this replica too.
+    /// The offsets are corrupt on this replica too, or it has evicted them.
     Missing { end: Offset },
     /// This log ends before the offsets, or has records of another leader epoch there.
     Unreplicated { end: Offset },
-    /// The offsets are below this log's first stored offset.
+    /// The offsets are below this log's first stored offset, and deleted.
     Deleted { end: Offset },
 }
 
@@ -49,6 +49,26 @@ enum CopyPlan {
 }
 
 impl RangeCopy {
+    /// Returns the part of `wanted` that a read from its start has found. The batches must be intact.
+    pub fn from_batches(wanted: RepairRange, read: &Bytes) -> RangeCopy {
+        let mut size_bytes = 0;
+        let mut end = wanted.start;
+        for (header, _) in batches(read).flatten() {
+            if wanted.holds(&header) {
+                size_bytes += header.size_bytes;
+                end = header.end_offset();
+                continue;
+            }
+            // The offset gap before this batch is part of the copy.
+            end = end.max(header.base_offset.min(wanted.end));
+            if end == wanted.start {
+                return RangeCopy::Missing { end: header.end_offset().min(wanted.end) };
+            }
+            break;
+        }
+        RangeCopy::Intact { batches: read.slice(..size_bytes), end }
+    }
+
     pub fn end(&self) -> Offset {
         let (RangeCopy::Intact { end, .. }
         | RangeCopy::Uncompacted { end, .. }
@@ -101,7 +121,12 @@ impl Log {
         let RepairRange { start, end, epoch } = wanted;
         let known = |copy| CopyJob(CopyPlan::Known(copy));
         if start < self.state.first_stored_offset {
-            return known(RangeCopy::Deleted { end: end.min(self.state.first_stored_offset) });
+            let end = end.min(self.state.first_stored_offset);
+            let log_start_offset = self.log_start_offset();
+            if start >= log_start_offset {
+                return known(RangeCopy::Missing { end });
+            }
+            return known(RangeCopy::Deleted { end: end.min(log_start_offset) });
         }
         if start >= self.state.end_offset
             || self.state.epochs.at(start).unwrap_or(LeaderEpoch(-1)) != epoch
@@ -127,21 +152,6 @@ impl CopyJob {
             CopyPlan::Known(copy) => return Ok(copy),
             CopyPlan::Read(read, wanted) => (read.run()?, wanted),
         };
-        let mut size_bytes = 0;
-        let mut end = wanted.start;
-        for (header, _) in batches(&outcome.bytes).flatten() {
-            if wanted.holds(&header) {
-                size_bytes += header.size_bytes;
-                end = header.end_offset();
-                continue;
-            }
-            // The offset gap before this batch is part of the copy.
-            end = end.max(header.base_offset.min(wanted.end));
-            if end == wanted.start {
-                return Ok(RangeCopy::Missing { end: header.end_offset().min(wanted.end) });
-            }
-            break;
-        }
-        Ok(RangeCopy::Intact { batches: outcome.bytes.slice(..size_bytes), end })
+        Ok(RangeCopy::from_batches(wanted, &outcome.bytes))
     }
 }

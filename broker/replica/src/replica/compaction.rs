@@ -1,6 +1,6 @@
 //! Compaction, which each replica does independently. The caller runs the steps at its own pace.
 
-use millrace_ids::{Moment, Timestamp};
+use millrace_ids::{Moment, Offset, Timestamp};
 use millrace_log::{CompactionJob, CompactionOutcome, CompactionParameters, LogError, SpaceLimits};
 use millrace_metadata::ClusterTime;
 
@@ -43,11 +43,20 @@ impl<W> Replica<W> {
             return None;
         }
         let settings = self.shared.view.settings;
+        let limit = self.compaction_limit.as_ref().filter(|(_, guard)| guard.strong_count() > 0);
+        let high_watermark = self.shared.high_watermark;
+        let below = limit.map_or(high_watermark, |(offset, _)| high_watermark.min(*offset));
+        // A tombstone is still needed for the evicted records, which no pass has seen.
+        let has_remote_history = self.log()?.has_remote_history();
         let parameters = CompactionParameters {
             settings: settings.compaction?,
             retention_age: settings.retention_age,
-            below: self.shared.high_watermark,
-            tombstones_below: self.shared.min_compacted_offset,
+            below,
+            tombstones_below: if has_remote_history {
+                Offset(0)
+            } else {
+                self.shared.min_compacted_offset
+            },
             max_keys,
             space,
         };
@@ -60,6 +69,7 @@ impl<W> Replica<W> {
         };
         if job.is_some() {
             self.begin_exclusive_job(ExclusiveJob::Compaction);
+            self.compaction_horizon = self.compaction_horizon.max(below);
         }
         self.schedule_disk_job();
         job

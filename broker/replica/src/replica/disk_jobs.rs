@@ -138,13 +138,13 @@ impl<W> Replica<W> {
         }
     }
 
-    fn start_truncation(&mut self, truncation: Truncation) {
+    pub(super) fn start_truncation(&mut self, truncation: Truncation) {
         let Some(log) = self.take_log() else { return };
         tracing::info!(
             partition = %self.shared.id,
             ?truncation,
             end_offset = %log.end_offset(),
-            "truncating the log, which diverges from the leader's log"
+            "truncating the log, which the partition's records do not continue"
         );
         self.rejoined_isr_offset = None;
         self.start_disk_job(Job::Truncate(Box::new(log), truncation));
@@ -154,8 +154,10 @@ impl<W> Replica<W> {
         if self.exclusive_job.is_some() {
             return None;
         }
-        let log = self.role.log_mut()?;
+        self.log()?;
         let wall_time = self.retention_due.take()?;
+        self.evict(wall_time);
+        let log = self.role.log_mut()?;
         let TopicSettings { retention_age, retention_bytes, .. } = self.shared.view.settings;
         // The high watermark does not advance while the ISR is below its minimum size. A full
         // volume cannot wait for that, so its retention may also remove uncommitted records.

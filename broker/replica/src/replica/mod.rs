@@ -5,13 +5,17 @@ mod disk_jobs;
 mod following;
 mod leading;
 mod repair;
+mod restore;
+mod tiering;
 
 use std::mem;
+use std::sync::Weak;
 use std::task::Poll;
 
 use millrace_ids::{BrokerId, LeaderEpoch, Moment, Offset, PartitionId, Timestamp};
 use millrace_log::{Log, LogError};
 
+pub use self::tiering::CompactionGuard;
 use crate::follower::Follower;
 use crate::leader::Leader;
 use crate::shared_state::SharedState;
@@ -47,6 +51,13 @@ pub struct Replica<W> {
     disk_jobs_resume_at: Option<Moment>,
     /// This is `Some` while a round of retention waits to run. Segments expire by this time.
     retention_due: Option<Timestamp>,
+    /// The next round of retention evicts the segments below this offset, because the volume is short
+    /// of space.
+    eviction_due: Offset,
+    /// While its guard exists, no compaction pass starts that looks beyond this offset.
+    compaction_limit: Option<(Offset, Weak<()>)>,
+    /// No compaction pass of this process has looked beyond this offset.
+    compaction_horizon: Offset,
     /// This is set when the next flush must be a checkpoint.
     is_checkpoint_due: bool,
     /// This is set once [`Replica::poll_close`] has been called, and is never cleared.
@@ -65,7 +76,8 @@ enum ExclusiveJob {
 
 #[derive(Debug)]
 enum Role<W> {
-    /// The replica neither leads nor follows, because it knows no current leader or is closing.
+    /// The replica neither leads nor follows, because it knows no current leader, is closing, or
+    /// waits for records from the bucket.
     Idle(Log),
     Leader(Leader<W>),
     Follower(Follower),
@@ -101,6 +113,9 @@ impl<W> Replica<W> {
             is_salvage_removal_due: false,
             disk_jobs_resume_at: None,
             retention_due: None,
+            eviction_due: Offset(0),
+            compaction_limit: None,
+            compaction_horizon: Offset(0),
             is_checkpoint_due: false,
             is_closing: false,
         };
@@ -130,6 +145,7 @@ impl<W> Replica<W> {
     /// clients.
     pub fn has_stopped_leading(&self) -> bool {
         self.shared.view.partition.leader == Some(self.shared.local_broker)
+            && self.shared.view.partition.restore_point.is_none()
             && self.serving(None).is_err()
     }
 
@@ -142,6 +158,10 @@ impl<W> Replica<W> {
     }
 
     pub fn handle_view(&mut self, view: PartitionView, now: Moment) {
+        // The bucket may be emptied or replaced before tiering resumes.
+        if view.tiering != self.shared.view.tiering {
+            self.shared.tiered_offset = Offset(0);
+        }
         self.shared.view = view;
         if let Some(log) = self.role.log_mut() {
             log.set_config(self.shared.view.log_config());
@@ -187,7 +207,8 @@ impl<W> Replica<W> {
         let partition = &shared.view.partition;
         let has_running_job = self.has_running_job();
         let is_current = partition.leader_epoch >= self.highest_epoch_seen;
-        let leader = partition.leader.filter(|_| is_current && !self.is_closing);
+        let may_have_role = is_current && !self.is_closing && partition.restore_point.is_none();
+        let leader = partition.leader.filter(|_| may_have_role);
         match &mut self.role {
             Role::Leader(role)
                 if leader == Some(shared.local_broker) && role.epoch == partition.leader_epoch =>

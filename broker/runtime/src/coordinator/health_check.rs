@@ -21,6 +21,7 @@ use crate::corruption_counts::CorruptionCounts;
 use crate::metadata_cache::MetadataCache;
 use crate::replica::{HighWatermarks, Replicas};
 use crate::storage::{DiskHealth, DiskIo};
+use crate::tier_status::TierStatus;
 
 #[derive(Debug)]
 pub(crate) struct HealthCheckService {
@@ -34,6 +35,7 @@ pub(crate) struct HealthCheckService {
     pub(crate) corruption: Arc<CorruptionCounts>,
     pub(crate) certificates: Arc<CertificateExpiries>,
     pub(crate) deleted_topics: Arc<DeletedTopics>,
+    pub(crate) tier_status: Arc<TierStatus>,
 }
 
 #[tonic::async_trait]
@@ -84,6 +86,7 @@ impl HealthCheckService {
             corrupt_ranges: self.corruption.corrupt_ranges(),
             expired_listeners: self.certificates.expired_listeners(self.clock.timestamp()),
             purged_sequence: self.deleted_topics.purged_sequence().0,
+            object_storage: self.tier_status.report(),
         }
     }
 }

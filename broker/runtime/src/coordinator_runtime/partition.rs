@@ -125,6 +125,11 @@ impl<M: CoordinatorStateMachine> CoordinatorPartition<M> {
         self.epoch
     }
 
+    /// Blocks until the request that holds the state machine's lock, if any, has appended its records.
+    pub(crate) fn wait_until_unlocked(&self) {
+        drop(self.loaded.lock());
+    }
+
     /// Calls `request` on the state machine, and returns its result once the last write for `key` is committed.
     pub async fn request<T>(
         self: &Arc<Self>,

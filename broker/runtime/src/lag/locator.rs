@@ -1,6 +1,7 @@
 //! The partition leader's side of measuring lag: where a committed offset is in its log, and the
 //! timestamp of the first record from that offset on.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,6 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_kafka_wire::batch::{BatchHeader, Codec, batches, first_record_at_or_after};
-use millrace_log::Log;
 use millrace_rpc::proto::locate_request::GroupOffset;
 use millrace_rpc::proto::locate_response::Location;
 use millrace_rpc::proto::{LocateRequest, LocateResponse};
@@ -18,6 +18,7 @@ use tonic::Status;
 use crate::metadata_cache::MetadataCache;
 use crate::replica::{LocalReplica, Replicas};
 use crate::storage::{DiskIo, ReadPriority};
+use crate::tier::{RemoteLog, RemoteRead, RemoteReader};
 
 /// The most offsets that one scrape measures, over all groups together.
 pub(super) const MAX_MEASURED_OFFSETS: usize = 50_000;
@@ -36,6 +37,7 @@ pub(crate) struct OffsetLocator {
     pub(crate) metadata: Arc<MetadataCache>,
     pub(crate) replicas: Arc<Replicas>,
     pub(crate) disk: Arc<DiskIo>,
+    pub(crate) remote_reader: Arc<RemoteReader>,
 }
 
 /// A search for the first record that a consumer would get in the range `from..below`.
@@ -114,11 +116,8 @@ impl OffsetLocator {
         let mut next = from;
         for count in 0..MAX_READS {
             let max_bytes = FIRST_READ_BYTES << count.min(MAX_DOUBLINGS);
-            let read = replica.with(|replica| replica.read(next, below, max_bytes, true))?;
-            let read = replica.finish_read(ReadPriority::Normal, read).await.ok()?;
-            let candidates = replica.with(|replica| {
-                Some(data_batches(replica.serving(Some(epoch)).ok()?.log, &read.chunks))
-            })?;
+            let (candidates, end_offset) =
+                self.read_data_batches(&replica, epoch, next..below, max_bytes).await?;
             for (header, batch) in candidates {
                 let find = move || first_record_at_or_after(&batch, Timestamp(i64::MIN), from);
                 let found = match header.codec {
@@ -129,29 +128,70 @@ impl OffsetLocator {
                     return Some(FirstRecord::At(timestamp));
                 }
             }
-            if read.end_offset >= below {
+            if end_offset >= below {
                 return Some(FirstRecord::None);
-            } else if read.end_offset <= next {
+            } else if end_offset <= next {
                 return None;
             }
-            next = read.end_offset;
+            next = end_offset;
         }
         None
     }
+
+    /// Reads from the log or the bucket. Returns the batches that are neither transaction markers nor
+    /// aborted, and the offset at which the read ended.
+    async fn read_data_batches(
+        &self,
+        replica: &Arc<LocalReplica>,
+        epoch: LeaderEpoch,
+        Range { start, end }: Range<Offset>,
+        max_bytes: usize,
+    ) -> Option<(Vec<(BatchHeader, Bytes)>, Offset)> {
+        let remote = replica.with(|locked| {
+            RemoteLog::holding(replica.id(), &locked.serving(Some(epoch)).ok()?, start)
+        });
+        if let Some(log) = remote {
+            // A batch at a time, so that the listed transactions are exactly those that overlap it.
+            let read = RemoteRead {
+                log,
+                offsets: start..log.end_offset,
+                max_bytes: 0,
+                is_sequential: false,
+            };
+            let read = self.remote_reader.read(&read).await.ok()?;
+            let is_aborted = |header: &BatchHeader| {
+                read.aborted.iter().any(|aborted| aborted.producer_id == header.producer_id)
+            };
+            return Some((
+                data_batches(std::slice::from_ref(&read.batches), is_aborted),
+                read.end_offset,
+            ));
+        }
+        let read = replica.with(|replica| replica.read(start, end, max_bytes, true))?;
+        let read = replica.finish_read(ReadPriority::Normal, read).await.ok()?;
+        replica.with(|replica| {
+            let log = replica.serving(Some(epoch)).ok()?.log;
+            let is_aborted = |header: &BatchHeader| {
+                let overlapping = log
+                    .aborted_between(header.base_offset, header.end_offset())
+                    .unwrap_or_default();
+                overlapping.iter().any(|aborted| aborted.producer_id == header.producer_id)
+            };
+            Some((data_batches(&read.chunks, is_aborted), read.end_offset))
+        })
+    }
 }
 
-/// Returns the batches that are neither transaction markers nor aborted.
-fn data_batches(log: &Log, chunks: &[Bytes]) -> Vec<(BatchHeader, Bytes)> {
-    let is_aborted = |header: &BatchHeader| {
-        let overlapping =
-            || log.aborted_between(header.base_offset, header.end_offset()).unwrap_or_default();
-        header.is_transactional()
-            && overlapping().iter().any(|aborted| aborted.producer_id == header.producer_id)
-    };
+fn data_batches(
+    chunks: &[Bytes],
+    is_aborted: impl Fn(&BatchHeader) -> bool,
+) -> Vec<(BatchHeader, Bytes)> {
     let mut data = Vec::new();
     for chunk in chunks {
         for (header, batch) in batches(chunk).map_while(Result::ok) {
-            if !header.is_control() && !is_aborted(&header) {
+            let is_skipped =
+                header.is_control() || (header.is_transactional() && is_aborted(&header));
+            if !is_skipped {
                 data.push((header, chunk.slice_ref(batch)));
             }
         }

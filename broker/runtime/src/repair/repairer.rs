@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use millrace_ids::Offset;
+use millrace_ids::{Offset, PartitionId};
 use millrace_log::{Log, LogError, RangeCopy, RepairJob, RepairPatch, RepairRange};
 use millrace_runtime::Runtime;
 use tokio::sync::Semaphore;
@@ -15,9 +15,11 @@ use crate::coordinator::CoordinatorChannel;
 use crate::corruption_counts::{CorruptionCounts, ReplicaCount};
 use crate::replica::LocalReplica;
 use crate::storage::{DiskIo, FreeSpace, ReadPriority};
+use crate::tier::{RemoteLog, RemoteRead, RemoteReader, TierError};
 
 /// Each repair holds a few batches, and may write a copy of a segment.
 const MAX_CONCURRENT_REPAIRS: usize = 4;
+const MAX_REMOTE_COPY_BYTES: usize = 1 << 20;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
@@ -26,6 +28,7 @@ pub(crate) struct Repairer {
     runtime: Arc<dyn Runtime>,
     ranges: RangeClient,
     salvage: SalvageReader,
+    remote_reader: Arc<RemoteReader>,
     coordinator: Arc<CoordinatorChannel>,
     disk: Arc<DiskIo>,
     free_space: Arc<FreeSpace>,
@@ -37,13 +40,24 @@ impl Repairer {
     pub(crate) fn new(
         ranges: RangeClient,
         salvage: SalvageReader,
+        remote_reader: Arc<RemoteReader>,
         coordinator: Arc<CoordinatorChannel>,
         disk: Arc<DiskIo>,
         free_space: Arc<FreeSpace>,
         counts: Arc<CorruptionCounts>,
     ) -> Repairer {
         let (runtime, permits) = (ranges.runtime.clone(), Semaphore::new(MAX_CONCURRENT_REPAIRS));
-        Repairer { runtime, ranges, salvage, coordinator, disk, free_space, counts, permits }
+        Repairer {
+            runtime,
+            ranges,
+            salvage,
+            remote_reader,
+            coordinator,
+            disk,
+            free_space,
+            counts,
+            permits,
+        }
     }
 
     pub(crate) async fn repair(self: Arc<Self>, replica: Arc<LocalReplica>) {
@@ -127,26 +141,61 @@ impl Repairer {
         });
         let mut copies =
             self.ranges.read_from_any(replica.id(), sources, range, purged_offset).await;
-        let is_found = copies.iter().any(|(_, copy)| matches!(copy, RangeCopy::Intact { .. }));
+        let is_found = |copies: &[(_, RangeCopy)]| {
+            copies.iter().any(|(_, copy)| matches!(copy, RangeCopy::Intact { .. }))
+        };
+        let (local_broker, partition) = (self.ranges.metadata.broker_id(), replica.id());
+        // This is the error of a source that may have the last copy.
+        let mut unavailable = None;
         // A log lacks the segments that it was setting aside when a crash or a full disk interrupted it.
-        let mut salvage_error = None;
-        if has_salvage && !is_found {
+        if has_salvage && !is_found(&copies) {
             match self.salvage.read(replica, false, range).await {
-                Ok(copy) => {
-                    let copy = copy.check_compacted(range, purged_offset, Offset(0));
-                    copies.push((self.ranges.metadata.broker_id(), copy));
-                }
-                Err(error) => salvage_error = Some(error),
+                Ok(copy) => copies
+                    .push((local_broker, copy.check_compacted(range, purged_offset, Offset(0)))),
+                Err(error) => unavailable = Some(error.to_string()),
             }
         }
-        match (replica.with(|replica| replica.decide_patch(range, &copies)), salvage_error) {
+        if self.ranges.metadata.image().bucket().is_some() && !is_found(&copies) {
+            match self.read_from_bucket(partition, range, purged_offset).await {
+                Ok(copy) => copies.push((local_broker, copy)),
+                Err(error) if error.is_final() => {}
+                Err(error) => unavailable = Some(error.to_string()),
+            }
+        }
+        match (replica.with(|replica| replica.decide_patch(range, &copies)), unavailable) {
             (RepairPatch::Lost { .. }, Some(error)) => {
-                let partition = replica.id();
-                tracing::warn!(%partition, %error, "a repair waits for a salvaged segment that may have the last copy");
+                tracing::warn!(%partition, %error, "a repair waits for a salvaged segment or a bucket that may have the last copy");
                 RepairPatch::Undecided
             }
             (patch, _) => patch,
         }
+    }
+
+    async fn read_from_bucket(
+        &self,
+        partition: PartitionId,
+        range: RepairRange,
+        purged_offset: Offset,
+    ) -> Result<RangeCopy, TierError> {
+        // The range may have been uploaded since a manifest was cached.
+        self.remote_reader.forget_manifests(partition);
+        let read = RemoteRead {
+            log: RemoteLog {
+                partition,
+                leader_epoch: range.epoch,
+                end_offset: range.end,
+                generation: None,
+            },
+            offsets: range.start..range.end,
+            max_bytes: MAX_REMOTE_COPY_BYTES,
+            is_sequential: false,
+        };
+        let read = self.remote_reader.read(&read).await?;
+        let copy = match read.batches.is_empty() {
+            true => RangeCopy::Intact { batches: read.batches, end: read.end_offset },
+            false => RangeCopy::from_batches(range, &read.batches),
+        };
+        Ok(copy.check_compacted(range, purged_offset, read.compacted_offset))
     }
 
     async fn take_step(

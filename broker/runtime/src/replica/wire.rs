@@ -1,9 +1,10 @@
 //! Converts the replica's messages to and from their gRPC form.
 
 use millrace_ids::{LeaderEpoch, Offset, PartitionEpoch, PartitionId};
+use millrace_log::RemoteHistory;
 use millrace_replica::{Follow, FollowerState, FromLeader, LeaderWatermarks, ReplicationSession};
 use millrace_rpc::proto::leader_message::{Diverged, Item, Records, item::Kind};
-use millrace_rpc::proto::{self, follower_message};
+use millrace_rpc::proto::{self, follower_message, leader_message};
 
 pub(super) fn encode_session(
     partition: PartitionId,
@@ -57,6 +58,7 @@ pub(super) fn encode_follower_state(
         log_start_offset: state.log_start_offset.0,
         compacted_offset: state.compacted_offset.0,
         has_readers: state.has_readers,
+        first_stored_offset: state.first_stored_offset.0,
     })
 }
 
@@ -68,6 +70,7 @@ pub(crate) fn decode_follower_state(
         log_start_offset: Offset(message.log_start_offset),
         compacted_offset: Offset(message.compacted_offset),
         has_readers: message.has_readers,
+        first_stored_offset: Offset(message.first_stored_offset),
     }
 }
 
@@ -82,12 +85,20 @@ pub(crate) fn encode_item(
             log_start_offset: watermarks.log_start_offset.0,
             compacted_offset: watermarks.compacted_offset.0,
             purged_offset: watermarks.purged_offset.0,
+            tiered_offset: watermarks.tiered_offset.0,
             batches,
         }),
         FromLeader::Diverged { epoch, end_offset } => {
             Kind::Diverged(Diverged { epoch: epoch.0, end_offset: end_offset.0 })
         }
         FromLeader::TruncateFullyAndStartAt(offset) => Kind::RestartAt(offset.0),
+        FromLeader::TruncateFullyAndStartAfter(history) => {
+            Kind::RestartAfter(leader_message::RemoteHistory {
+                log_start_offset: history.log_start_offset.0,
+                end_offset: history.end_offset.0,
+                state: history.state,
+            })
+        }
     };
     Item { session: encode_session(partition, session), kind: Some(kind) }
 }
@@ -101,6 +112,7 @@ pub(crate) fn decode_item(item: Item) -> Option<(PartitionId, ReplicationSession
                 log_start_offset: Offset(records.log_start_offset),
                 compacted_offset: Offset(records.compacted_offset),
                 purged_offset: Offset(records.purged_offset),
+                tiered_offset: Offset(records.tiered_offset),
             };
             FromLeader::Records { watermarks, batches: records.batches }
         }
@@ -108,6 +120,11 @@ pub(crate) fn decode_item(item: Item) -> Option<(PartitionId, ReplicationSession
             FromLeader::Diverged { epoch: LeaderEpoch(epoch), end_offset: Offset(end_offset) }
         }
         Kind::RestartAt(offset) => FromLeader::TruncateFullyAndStartAt(Offset(offset)),
+        Kind::RestartAfter(history) => FromLeader::TruncateFullyAndStartAfter(RemoteHistory {
+            log_start_offset: Offset(history.log_start_offset),
+            end_offset: Offset(history.end_offset),
+            state: history.state,
+        }),
     };
     Some((partition, session, message))
 }

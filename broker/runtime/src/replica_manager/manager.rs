@@ -119,7 +119,9 @@ impl ReplicaManager {
         let mut new_replicas = Vec::new();
         let brokers: Brokers =
             Arc::new(image.brokers().map(|broker| (broker.id, broker.clone())).collect());
-        let affects_all = before.spec() != image.spec() || before.brokers().ne(image.brokers());
+        let affects_all = before.spec() != image.spec()
+            || before.bucket() != image.bucket()
+            || before.brokers().ne(image.brokers());
         for topic in image.topics() {
             let comparable = before.topic(topic.id).filter(|old| {
                 !affects_all
@@ -130,6 +132,7 @@ impl ReplicaManager {
                 continue;
             }
             let mut settings_by_factor = BTreeMap::new();
+            let tiering = image.tiering(topic);
             for (id, partition) in topic.partitions_by_id() {
                 let Some(assignment) = partition.assignment(self.broker_id) else { continue };
                 if comparable.and_then(|old| old.partition(id.index)) == Some(partition) {
@@ -143,6 +146,8 @@ impl ReplicaManager {
                     settings: *settings_by_factor.entry(factor).or_insert_with(resolve),
                     brokers: brokers.clone(),
                     is_mirrored: topic.active_mirror().is_some(),
+                    tiering,
+                    is_read_only: image.is_read_only(),
                 };
                 match self.replicas.get(id) {
                     Some(replica) => replica

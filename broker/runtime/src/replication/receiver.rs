@@ -170,10 +170,13 @@ impl ReplicationReceiver {
             let (partition, session, message) = decode_item(item).ok_or_else(incomplete)?;
             let size_bytes = match &message {
                 FromLeader::Records { batches, .. } => batches.len(),
-                FromLeader::Diverged { .. } | FromLeader::TruncateFullyAndStartAt(_) => 0,
+                FromLeader::Diverged { .. }
+                | FromLeader::TruncateFullyAndStartAt(_)
+                | FromLeader::TruncateFullyAndStartAfter(_) => 0,
             };
-            outbox.grant_credit(size_bytes as u64);
-            self.throttle.total_bytes.add(size_bytes as u64);
+            let received_bytes = (size_bytes + message.state_bytes()) as u64;
+            outbox.grant_credit(received_bytes);
+            self.throttle.total_bytes.add(received_bytes);
             let Some(replica) = self.replicas.get(partition) else { continue };
             replica.with(|replica| {
                 if !self.free_space.try_take(size_bytes) {

@@ -98,6 +98,7 @@ impl ReplicationSender {
     ) -> Option<usize> {
         let follower = self.queue.follower;
         let mut send = |message| items.push(encode_item(local.id(), session, message));
+        let mut state_bytes = 0;
         let planned = local.with(|replica| match replica.poll_send(follower, session)? {
             Outgoing::Records { from, below, watermarks } => {
                 let is_awaited = replica.is_in_maximal_isr(follower.0);
@@ -105,11 +106,12 @@ impl ReplicationSender {
                 Some((replica.read(from, below, max_bytes, true)?, priority, from, watermarks))
             }
             Outgoing::Final(message) => {
+                state_bytes = message.state_bytes();
                 send(message);
                 None
             }
         });
-        let Some((read, priority, from, watermarks)) = planned else { return Some(0) };
+        let Some((read, priority, from, watermarks)) = planned else { return Some(state_bytes) };
         let (chunks, end_offset) = match local.finish_read(priority, read).await {
             Ok(batches) => (batches.chunks, batches.end_offset),
             // Retention or compaction changed the log during the read. The next entry reads again.

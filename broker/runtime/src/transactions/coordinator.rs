@@ -15,6 +15,7 @@ use millrace_transactions::{
     Effect, PendingMarkers, TransactionContext, TransactionCoordinator, TransactionError,
 };
 
+use super::hold::MarkerHold;
 use super::markers::MarkerWriter;
 use crate::api_error::ApiError;
 use crate::coordinator_runtime::{
@@ -34,7 +35,8 @@ pub type TransactionCoordinators = CoordinatorRuntime<TransactionCoordinator>;
 pub fn transaction_context(context: GroupContext<'_>) -> TransactionContext {
     let MemoryHeadroom { admits_new, free_bytes } = context.headroom;
     let time = ClusterTime { earliest: context.earliest, latest: context.latest };
-    TransactionContext { now: context.now, time, admits_new, free_bytes }
+    let first_producer_id = context.state.restore_state().first_producer_id;
+    TransactionContext { now: context.now, time, admits_new, free_bytes, first_producer_id }
 }
 
 impl CoordinatorStateMachine for TransactionCoordinator {
@@ -125,8 +127,11 @@ impl TransactionRequests {
 }
 
 /// Writes a transaction's markers, once the decision to commit or abort is itself committed.
-#[derive(Debug)]
-pub(crate) struct TransactionFinisher(pub(crate) Arc<MarkerWriter>);
+#[derive(Clone, Debug)]
+pub(crate) struct TransactionFinisher {
+    pub(crate) writer: Arc<MarkerWriter>,
+    pub(crate) hold: Arc<MarkerHold>,
+}
 
 impl AfterWriteHandler<TransactionCoordinator> for TransactionFinisher {
     fn handle(
@@ -137,14 +142,14 @@ impl AfterWriteHandler<TransactionCoordinator> for TransactionFinisher {
         _: Offset,
     ) {
         if let Some(pending) = pending {
-            scope.spawn(finish(self.0.clone(), partition.clone(), scope.clone(), pending));
+            scope.spawn(finish(self.clone(), partition.clone(), scope.clone(), pending));
         }
     }
 }
 
 /// Tries until every marker is committed.
 async fn finish(
-    writer: Arc<MarkerWriter>,
+    TransactionFinisher { writer, hold }: TransactionFinisher,
     partition: Arc<CoordinatorPartition<TransactionCoordinator>>,
     scope: TaskScope,
     pending: PendingMarkers,
@@ -162,24 +167,32 @@ async fn finish(
         !scope.cancellation().is_cancelled() && coordinator.are_markers_pending(&pending)
     };
     loop {
+        hold.wait_until_released().await;
         // The response also means that the decision is committed.
-        match partition
-            .request(&pending.transactional_id, Access::Any, |coordinator, _| {
-                is_pending(coordinator)
-            })
-            .await
-        {
-            Ok(false) => return,
-            Ok(true) => {
+        let check = partition.request(&pending.transactional_id, Access::Any, |coordinator, _| {
+            (is_pending(coordinator), hold.is_held())
+        });
+        match check.await {
+            Ok((false, _)) => return,
+            Ok((true, true)) => continue,
+            Ok((true, false)) => {
                 writer.send_to_leaders(marker, pending.bumps_epoch, &mut unmarked).await;
+                // Once the transaction is complete, its producer can begin another. A restore must not
+                // apply this transaction's markers to that one.
                 let complete = |coordinator: &mut TransactionCoordinator,
                                 context: GroupContext<'_>| {
-                    if is_pending(coordinator) {
+                    let is_held = hold.is_held();
+                    if !is_held && is_pending(coordinator) {
                         coordinator.handle_markers_written(&pending, transaction_context(context));
                     }
+                    is_held
                 };
-                if unmarked.is_empty() && partition.with("", Access::Any, complete).is_ok() {
-                    return;
+                if unmarked.is_empty() {
+                    match partition.with("", Access::Any, complete) {
+                        Ok((false, _)) => return,
+                        Ok((true, _)) => continue,
+                        Err(_) => {}
+                    }
                 }
             }
             Err(_) => {}

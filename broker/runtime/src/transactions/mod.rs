@@ -2,11 +2,13 @@
 
 mod coordinator;
 mod hanging;
+mod hold;
 mod markers;
 mod verification;
 
 pub(crate) use coordinator::TransactionFinisher;
 pub use coordinator::{TransactionCoordinators, TransactionRequests, transaction_context};
 pub(crate) use hanging::HangingTransactions;
+pub(crate) use hold::MarkerHold;
 pub use markers::MarkerWriter;
 pub use verification::TransactionVerifier;

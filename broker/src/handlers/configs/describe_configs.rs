@@ -68,7 +68,7 @@ impl ConfigHandlers {
             TOPIC => {
                 let topic = lookup::topic_by_valid_name(image, name)?;
                 let replication_factor = topic.partitions[0].replication_factor();
-                Ok(describe_topic(&image.spec().config, &topic.config, replication_factor))
+                Ok(describe_topic(&image.described_config(), &topic.config, replication_factor))
             }
             BROKER => {
                 let broker = parse_broker_name(self.metadata.broker_id(), name)?;

@@ -1,13 +1,16 @@
 //! Reads the partitions of a fetch.
 
 use std::sync::Arc;
+use std::task::Poll;
 
+use bytes::Bytes;
 use futures::future::join_all;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use millrace_broker_runtime::ApiError;
 use millrace_broker_runtime::replica::{Batches, LocalReplica, LockedReplica, PlannedRead};
 use millrace_broker_runtime::storage::ReadPriority;
+use millrace_broker_runtime::tier::{RemoteLog, RemoteRead, RemoteReader};
 use millrace_ids::{BrokerId, LeaderEpoch, Offset};
 use millrace_kafka_wire::response::{AbortedTransaction, FetchedPartition};
 use millrace_log::{AppendError, LogError};
@@ -29,7 +32,6 @@ pub(super) struct Cursor {
     requested_epoch: Option<LeaderEpoch>,
     /// The leader epoch of the first read. All later reads must be from the same epoch.
     read_epoch: Option<LeaderEpoch>,
-    fetch_offset: Offset,
     next_offset: Offset,
     /// What is left of the client's limit for this partition.
     remaining_bytes: usize,
@@ -44,6 +46,7 @@ pub(super) struct FetchProgress<'a> {
     pub(super) max_first_batch_bytes: usize,
     /// Each replica that is read notifies this once it has more.
     pub(super) wake: &'a Arc<Notify>,
+    pub(super) remote_reader: &'a RemoteReader,
     pub(super) size_bytes: usize,
     /// The most that the planned reads may add.
     pub(super) planned_bytes: usize,
@@ -119,7 +122,6 @@ impl Cursor {
             replica: None,
             requested_epoch: lookup::leader_epoch(request.current_leader_epoch.max(-1)),
             read_epoch: None,
-            fetch_offset: Offset(request.fetch_offset),
             next_offset: Offset(request.fetch_offset),
             remaining_bytes: stated_bytes(request.partition_max_bytes),
             fetched: FetchedPartition {
@@ -156,7 +158,7 @@ impl Cursor {
         let max_bytes = self.remaining_bytes.min(progress.max_bytes.saturating_sub(used_bytes));
         // The first batch is sent whole. Otherwise a client with small limits could never get past it.
         let at_least_one = used_bytes == 0;
-        let mut first_batch_bytes = 0;
+        let (partition, mut first_batch_bytes, mut remote) = (replica.id(), 0, None);
         let read = replica.with(|replica| {
             let serving = serve(replica, progress.version, self.requested_epoch, self.next_offset)?;
             if *self.read_epoch.get_or_insert(serving.leader_epoch) != serving.leader_epoch {
@@ -167,6 +169,7 @@ impl Cursor {
             self.fetched.last_stable_offset =
                 serving.log.last_stable_offset(serving.high_watermark);
             self.fetched.log_start_offset = serving.log_start_offset();
+            remote = RemoteLog::holding(partition, &serving, self.next_offset);
             if !progress.closer_brokers.is_empty() && self.fetched.records.is_empty() {
                 let mut candidates = replica.read_replica_candidates(self.next_offset).into_iter();
                 self.fetched.preferred_read_replica =
@@ -180,9 +183,16 @@ impl Cursor {
                 first_batch_bytes = max_message_bytes.min(progress.max_first_batch_bytes);
             }
             replica.delay_fetch(progress.wake);
+            if remote.is_some() {
+                return Ok(None);
+            }
             let read = replica.read(self.next_offset, self.visible_end(), max_bytes, at_least_one);
             Ok(Some(read.ok_or(ReplicaError::NotLeader)?))
         })?;
+        if let Some(log) = remote.filter(|_| self.fetched.preferred_read_replica.is_none()) {
+            let has_found_gap = self.read_remote(replica, log, max_bytes, progress)?;
+            return if has_found_gap { self.plan(replica, progress) } else { Ok(None) };
+        }
         let Some(read) = read else {
             // The client is sent to its preferred read replica.
             progress.must_respond = true;
@@ -200,6 +210,43 @@ impl Cursor {
             progress.planned_bytes += needed_bytes;
         }
         Ok(Some(read))
+    }
+
+    /// Adds records from the bucket, if they have been downloaded. This never waits, so that it delays
+    /// no other partition. Returns whether the rest of the remote history has turned out to be a gap.
+    fn read_remote(
+        &mut self,
+        replica: &Arc<LocalReplica>,
+        log: RemoteLog,
+        max_bytes: usize,
+        progress: &mut FetchProgress<'_>,
+    ) -> Result<bool, ApiError> {
+        let (reader, used_bytes) = (progress.remote_reader, progress.projected_bytes());
+        let offsets = self.next_offset..log.end_offset.min(self.visible_end());
+        if offsets.is_empty() {
+            return Ok(false);
+        }
+        let read = RemoteRead { log, offsets, max_bytes, is_sequential: true };
+        let Poll::Ready(outcome) = reader.poll_read(&read, progress.wake) else { return Ok(false) };
+        let read = outcome.map_err(|error| reader.handle_failure(replica, log, &error))?;
+        let size_bytes = read.batches.len();
+        if size_bytes == 0 {
+            self.next_offset = read.end_offset;
+            return Ok(true);
+        }
+        progress.must_respond |= used_bytes > 0;
+        if size_bytes > max_bytes && used_bytes > 0 {
+            return Ok(false);
+        }
+        if !progress.reservation.try_grow_to(used_bytes + size_bytes) {
+            progress.missing_bytes.get_or_insert(size_bytes);
+            return Ok(false);
+        }
+        self.list_aborted_transactions(read.aborted);
+        // A slice would keep its whole block in memory until the client has read the response.
+        let chunks = vec![Bytes::copy_from_slice(&read.batches)];
+        self.add_records(Batches { chunks, end_offset: read.end_offset }, progress);
+        Ok(false)
     }
 
     fn complete_disk_read(
@@ -233,45 +280,59 @@ impl Cursor {
     }
 
     fn add(&mut self, batches: Batches, progress: &mut FetchProgress<'_>) -> Result<(), ApiError> {
+        if !batches.chunks.is_empty() {
+            self.add_aborted_transactions(progress.version, batches.end_offset)?;
+        }
+        self.add_records(batches, progress);
+        Ok(())
+    }
+
+    fn add_records(&mut self, batches: Batches, progress: &mut FetchProgress<'_>) {
         let size_bytes = batches.size_bytes();
         progress.size_bytes += size_bytes;
         progress.must_respond |= batches.end_offset < self.visible_end();
         self.remaining_bytes = self.remaining_bytes.saturating_sub(size_bytes);
-        let from = std::mem::replace(&mut self.next_offset, batches.end_offset);
-        if size_bytes > 0 {
-            self.add_aborted_transactions(progress.version, from)?;
-            if let Some(replica) = &self.replica {
-                replica.traffic().fetched_bytes.add(size_bytes as u64);
-            }
+        self.next_offset = batches.end_offset;
+        if let Some(replica) = self.replica.as_ref().filter(|_| size_bytes > 0) {
+            replica.traffic().fetched_bytes.add(size_bytes as u64);
         }
         self.fetched.records.extend(batches.chunks);
-        Ok(())
     }
 
-    /// Lists the aborted transactions of the records that were just read, which start at `from`.
-    fn add_aborted_transactions(&mut self, version: i16, from: Offset) -> Result<(), ReplicaError> {
-        let (Some(replica), Some(listed)) = (&self.replica, &mut self.fetched.aborted_transactions)
-        else {
+    /// Lists the aborted transactions of the records that were just read from the log, up to `end_offset`.
+    fn add_aborted_transactions(
+        &mut self,
+        version: i16,
+        end_offset: Offset,
+    ) -> Result<(), ReplicaError> {
+        let (Some(replica), Some(_)) = (&self.replica, &self.fetched.aborted_transactions) else {
             return Ok(());
         };
         let aborted = replica.with(|replica| {
-            let serving = serve(replica, version, self.read_epoch, self.next_offset)?;
-            let aborted = serving.aborted_transactions(from, self.next_offset);
+            let serving = serve(replica, version, self.read_epoch, end_offset)?;
+            let aborted = serving.aborted_transactions(self.next_offset, end_offset);
             if let Err(ReplicaError::Append(AppendError::Log(error))) = &aborted {
                 replica.handle_log_error(error);
             }
             aborted
         })?;
-        for transaction in aborted {
-            // A transaction that began earlier was listed with the records before these.
-            if from == self.fetch_offset || transaction.first_offset >= from {
-                listed.push(AbortedTransaction {
-                    producer_id: transaction.producer_id,
-                    first_offset: transaction.first_offset,
-                });
-            }
-        }
+        self.list_aborted_transactions(aborted.into_iter().map(|transaction| AbortedTransaction {
+            producer_id: transaction.producer_id,
+            first_offset: transaction.first_offset,
+        }));
         Ok(())
+    }
+
+    /// Lists the aborted transactions of the records that are about to be added.
+    fn list_aborted_transactions(&mut self, aborted: impl IntoIterator<Item = AbortedTransaction>) {
+        let Some(listed) = &mut self.fetched.aborted_transactions else { return };
+        // A transaction that began earlier was listed with the records before these.
+        let is_first = self.fetched.records.is_empty();
+        listed.extend(
+            aborted
+                .into_iter()
+                .filter(|aborted| is_first || aborted.first_offset >= self.next_offset),
+        );
     }
 
     /// Only a fetch under `read_committed` has a list of aborted transactions.

@@ -10,6 +10,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::FetchRequest;
 use millrace_broker_runtime::memory::ELEMENT_BYTES;
 use millrace_broker_runtime::replica::Replicas;
+use millrace_broker_runtime::tier::RemoteReader;
 use millrace_broker_runtime::{BrokerRuntime, MetadataCache};
 use millrace_ids::{BrokerId, TopicId};
 use millrace_kafka_wire::request::TopicRef;
@@ -37,6 +38,7 @@ pub(crate) struct FetchHandler {
     runtime: Arc<dyn Runtime>,
     metadata: Arc<MetadataCache>,
     replicas: Arc<Replicas>,
+    remote_reader: Arc<RemoteReader>,
     session_budget: Budget,
     max_first_batch_bytes: usize,
     metrics: Arc<RequestMetrics>,
@@ -68,6 +70,7 @@ impl FetchHandler {
             runtime: foundation.supervisor.runtime().clone(),
             metadata: foundation.metadata.clone(),
             replicas: foundation.replicas.clone(),
+            remote_reader: foundation.remote_reader.clone(),
             session_budget,
             max_first_batch_bytes: max_first_batch_bytes(&foundation.memory),
             metrics,
@@ -134,6 +137,7 @@ impl FetchHandler {
             closer_brokers: self.closer_brokers(call.caller, &request.rack_id),
             max_first_batch_bytes: self.max_first_batch_bytes,
             wake,
+            remote_reader: &self.remote_reader,
             size_bytes: 0,
             planned_bytes: 0,
             max_bytes: 0,

@@ -73,6 +73,9 @@ impl Appender {
         };
         let (settings, log_start_offset) = replica.with(|replica| {
             let log_start_offset = replica.serving(None)?.log.log_start_offset();
+            if replica.view().is_read_only {
+                return Err(ReplicaError::ReadOnly);
+            }
             Ok::<_, ReplicaError>((replica.view().settings, log_start_offset))
         })?;
         // This is most of the work, so it runs outside the replica's lock.

@@ -108,7 +108,8 @@ fn encode_result(
     if !caller.is_allowed(Operation::DescribeConfigs, ResourceKind::Topic, &response.name) {
         return response.with_topic_config_error_code(Code::TopicAuthorizationFailed.code());
     }
-    let entries = describe_topic(&image.spec().config, config, created.replication_factor as usize);
+    let entries =
+        describe_topic(&image.described_config(), config, created.replication_factor as usize);
     let configs = entries.into_iter().map(|entry| {
         CreatableTopicConfigs::default()
             .with_name(entry.name.into())

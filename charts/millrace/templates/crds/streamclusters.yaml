@@ -148,6 +148,11 @@ spec:
                     description: The time between health checks, from `100ms` to `9999ms` or from `1s` to `60s`. A broker that misses three in a row is declared dead.
                     pattern: ^([1-9][0-9]{2,3}ms|[1-9]s|[1-5][0-9]s|60s)$
                     type: string
+                  podTemplate:
+                    description: Overrides that are merged last into the coordinators' pod template, as `podTemplate` is for brokers. The container is `coordinator`, and its image cannot be set here. A `serviceAccountName` is granted the coordinators' access to StreamStates.
+                    nullable: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   replicas:
                     default: 2
                     description: The number of coordinators. One is active and the others are standbys.
@@ -320,6 +325,66 @@ spec:
                   type: string
                 description: The labels that a node must have to run a broker or a coordinator.
                 type: object
+              objectStorage:
+                description: The bucket that holds the topics' history and a continuous backup. Adding it needs no restart. Deleting the StreamCluster leaves the bucket alone.
+                nullable: true
+                properties:
+                  ambientCredentials:
+                    description: With `true`, the pods get their credentials from the platform, as with workload identity. Both brokers and coordinators need access to the bucket, so name their service accounts in `podTemplate` and in `coordinator.podTemplate`.
+                    type: boolean
+                  backupInterval:
+                    default: 10s
+                    description: "The time between backups, which is about how much a restore loses: `1s` to `999s`, `1m` to `60m`, or `1h`."
+                    pattern: ^([1-9][0-9]{0,2}s|([1-9]|[1-5][0-9]|60)m|1h)$
+                    type: string
+                  caSecretRef:
+                    description: A Secret whose `ca.crt` holds the CA of the endpoint's certificate, if that is not a public CA.
+                    nullable: true
+                    properties:
+                      name:
+                        description: The Secret's name, in this resource's namespace.
+                        pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  credentialsSecretRef:
+                    description: "A Secret whose keys are the provider's usual variables: `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and optionally `AWS_SESSION_TOKEN`; or `GOOGLE_SERVICE_ACCOUNT_KEY`; or `AZURE_STORAGE_ACCOUNT_NAME` and `AZURE_STORAGE_ACCOUNT_KEY`. A change of the Secret needs no restart."
+                    nullable: true
+                    properties:
+                      name:
+                        description: The Secret's name, in this resource's namespace.
+                        pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  endpoint:
+                    description: The URL of the store's API, such as `https://minio.storage.svc:9000`. Defaults to the provider's public endpoint.
+                    maxLength: 512
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: endpoint must be an http:// or https:// URL without a user, a password or a query
+                      rule: self.matches('^https?://([-A-Za-z0-9_.]+|\\[[0-9A-Fa-f:.]+\\])(:[0-9]{1,5})?(/[-A-Za-z0-9_.~/]*)?$')
+                  region:
+                    description: The region of an S3 bucket, such as `eu-west-1`.
+                    nullable: true
+                    pattern: ^[-A-Za-z0-9_.]{1,64}$
+                    type: string
+                  url:
+                    description: "The bucket and an optional prefix, which no other cluster may use: `s3://BUCKET/PREFIX`, `gs://BUCKET/PREFIX` or `az://CONTAINER/PREFIX`."
+                    maxLength: 512
+                    type: string
+                    x-kubernetes-validations:
+                    - message: url must be s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX, with only letters, digits and - _ . = in each part
+                      rule: self.matches('^(s3|gs|az)://[-A-Za-z0-9_.=]+(/[-A-Za-z0-9_.=]+)*/?$')
+                required:
+                - url
+                type: object
+                x-kubernetes-validations:
+                - message: "set exactly one of credentialsSecretRef and ambientCredentials: true"
+                  rule: has(self.credentialsSecretRef) != (has(self.ambientCredentials) && self.ambientCredentials)
               podTemplate:
                 description: Overrides that are merged last into the brokers' pod template, as in `kubectl explain statefulset.spec.template`. Containers and volumes merge by name, and the broker's container is `broker`. Coordinators also get the template's `imagePullSecrets` and `priorityClassName`.
                 nullable: true
@@ -425,6 +490,19 @@ spec:
                     description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                     type: object
                 type: object
+              restore:
+                description: Starts a new cluster from the last complete backup in `objectStorage.url`.
+                nullable: true
+                properties:
+                  mode:
+                    description: "`TakeOver` replaces a lost cluster, and continues its backups. It has no effect once the cluster has data, so it may stay in the manifest. `ReadOnly` is a drill, which never writes to the bucket and rejects producers. It lasts for the cluster's life."
+                    enum:
+                    - TakeOver
+                    - ReadOnly
+                    type: string
+                required:
+                - mode
+                type: object
               storage:
                 default:
                   deletionPolicy: Retain
@@ -524,7 +602,7 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: The conditions `Ready`, `Reconciling` and `Stalled`. Their messages say what the operator is waiting for and what to do.
+                description: The conditions `Ready`, `Reconciling` and `Stalled`. Their messages say what the operator is waiting for and what to do. A StreamCluster with object storage also has `BackedUp`.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -672,6 +750,75 @@ spec:
                     description: Whether a reassignment is blocked.
                     type: boolean
                 type: object
+              objectStorage:
+                description: The bucket, its last backup and the progress of a restore. Absent without object storage.
+                nullable: true
+                properties:
+                  backupBytes:
+                    default: 0
+                    description: The approximate size of the backup objects, which hold the newest records.
+                    format: int64
+                    type: integer
+                  generation:
+                    default: 0
+                    description: Increases whenever a cluster takes the bucket over. It is 0 until the cluster uses the bucket.
+                    format: int64
+                    type: integer
+                  historyBytes:
+                    default: 0
+                    description: The approximate size of the remote segments, which hold the topics' history.
+                    format: int64
+                    type: integer
+                  lastBackupTime:
+                    description: The time up to which a restore would have every record. While backups succeed, this field is refreshed only about once a minute.
+                    nullable: true
+                    type: string
+                  problems:
+                    description: What is wrong with object storage now.
+                    items:
+                      properties:
+                        confirmation:
+                          description: The value of the annotation `millrace.dev/confirm` that confirms the remedy which gives up data or takes the bucket over. Absent if there is no such remedy.
+                          nullable: true
+                          type: string
+                        message:
+                          default: ""
+                          description: The cause and the remedies, the least destructive one first.
+                          type: string
+                        reason:
+                          default: ""
+                          description: The reason, as conditions and metrics name it.
+                          type: string
+                      type: object
+                    type: array
+                  readOnly:
+                    default: false
+                    description: Whether the cluster is a drill, which never writes to the bucket and rejects producers.
+                    type: boolean
+                  restoredBackupTime:
+                    description: The time of the backup from which this cluster was restored, if it was.
+                    nullable: true
+                    type: string
+                  restoringPartitions:
+                    default: 0
+                    description: The number of partitions whose leaders are still loading their records from the bucket.
+                    format: int64
+                    type: integer
+                  topicsNotBackedUp:
+                    description: The first 100 topics that the last complete backup lacks, in whole or in part.
+                    items:
+                      type: string
+                    type: array
+                  topicsNotBackedUpCount:
+                    default: 0
+                    description: The number of topics that the last complete backup lacks.
+                    format: int64
+                    type: integer
+                  url:
+                    default: ""
+                    description: The bucket that the cluster uses. It differs from the spec's until a change is safe.
+                    type: string
+                type: object
               observedGeneration:
                 default: -1
                 description: The `metadata.generation` that this status describes, or -1 until the operator has observed the resource.
@@ -803,6 +950,9 @@ spec:
         - fieldPath: .spec.allowedNamespaces
           message: allowedNamespaces needs listeners that all authenticate
           rule: "!has(self.spec.allowedNamespaces) || size(self.spec.allowedNamespaces) == 0 || (has(self.spec.listeners) && size(self.spec.listeners) > 0 && self.spec.listeners.all(listener, has(listener.authentication) && listener.authentication.type != 'None'))"
+        - fieldPath: .spec.restore
+          message: restore needs objectStorage, which names the bucket to restore from
+          rule: "!has(self.spec.restore) || has(self.spec.objectStorage)"
     served: true
     storage: true
     subresources:

@@ -10,8 +10,10 @@ use millrace_metadata::{
 use super::{ActiveCoordinator, STORE_UNREACHABLE};
 use crate::admin::topics::{count_under_min_isr, topic_outcome};
 use crate::description::{BrokerDescription, ClusterDescription, DataLoss};
+use crate::log_election::LogElections;
 use crate::losses;
 use crate::lost_volumes::lost_volume_message;
+use crate::object_storage::ObjectStorageDescription;
 use crate::queries::{is_live, min_isr, partition_label, partitions};
 use crate::recovery::RecoveryStatus;
 
@@ -34,23 +36,7 @@ impl ActiveCoordinator {
                 }
             });
         }
-        if self.draft.id().is_some() {
-            return None;
-        }
-        if let Some((broker, _)) = self.orphaned_broker {
-            return Some(format!(
-                "broker {broker} has logs, but neither its volume nor the store has the cluster \
-                 state: restore the store, or start a broker with another broker's volume of that \
-                 cluster. Emptying the volume would discard its records"
-            ));
-        }
-        Some(match self.draft.spec().broker_count {
-            0 => "the cluster is bootstrapped once its spec is known".to_owned(),
-            count => format!(
-                "the cluster is bootstrapped once {count} brokers have started; {} have",
-                self.bootstrap_brokers.len()
-            ),
-        })
+        self.draft.id().is_none().then(|| self.bootstrap_obstacle())
     }
 
     pub(super) fn describe(&self, now: Moment) -> ClusterDescription {
@@ -76,6 +62,7 @@ impl ActiveCoordinator {
             pending_losses: self.log_elections.pending_losses(state),
             moves: self.moves.progress(state),
             mirrors: self.mirror_reports.describe(state),
+            object_storage: self.describe_object_storage(now),
             waiting_for,
             ..ClusterDescription::default()
         };
@@ -109,6 +96,12 @@ impl ActiveCoordinator {
             matches!(condition, DiskCondition::Full | DiskCondition::Failing)
         });
         unwritable.count()
+    }
+
+    fn describe_object_storage(&self, now: Moment) -> Option<ObjectStorageDescription> {
+        let state = self.store.stored();
+        let declared = self.claim.spec.as_ref().unwrap_or(state.spec()).object_storage.as_ref();
+        self.bucket.describe((now, self.time_of_day()), &self.broker_reports, state, declared)
     }
 
     fn describe_brokers(&self, waiting_for: Option<&String>) -> Vec<BrokerDescription> {
@@ -159,7 +152,7 @@ impl ActiveCoordinator {
             self.warnings.iter().filter(|(sequence, _)| *sequence <= state.position().sequence);
         let mut warnings: Vec<_> = stored.map(|(_, warning)| warning.clone()).collect();
         warnings.extend(loss_warnings(&description.losses));
-        warnings.extend(offline_warnings(state));
+        warnings.extend(offline_warnings(state, &self.log_elections));
         warnings.extend(lost_volume_warnings(state));
         warnings.extend(description.omitted_settings.iter().map(ToString::to_string));
         warnings.extend(security_warning(state));
@@ -232,14 +225,18 @@ fn clock_warnings(brokers: &[BrokerDescription], own_skew_ms: i64) -> Vec<String
     warnings
 }
 
-fn offline_warnings(state: &ClusterState) -> impl Iterator<Item = String> {
+fn offline_warnings(
+    state: &ClusterState,
+    elections: &LogElections,
+) -> impl Iterator<Item = String> {
     let offline = partitions(state).filter(|(_, _, partition)| partition.leader.is_none());
     offline.take(MAX_OFFLINE_WARNINGS).map(|(topic, id, partition)| {
-        format!(
-            "{} has no leader: {}",
-            partition_label(topic, id),
+        let reason = if elections.awaits_catalog(id) {
+            "it waits for the bucket, which may have records that its replicas lack".to_owned()
+        } else {
             offline_reason(state, partition)
-        )
+        };
+        format!("{} has no leader: {reason}", partition_label(topic, id))
     })
 }
 

@@ -6,6 +6,7 @@
 //!
 //! The submodules add methods to [`ActiveCoordinator`], each for one job.
 
+mod bootstrap;
 mod describe;
 mod overrides;
 mod recovering;
@@ -40,6 +41,7 @@ use crate::log_election::{LogElections, LogQuery};
 use crate::log_end::LogEnd;
 use crate::losses::Losses;
 use crate::moves::{DiskUsage, MovePlanner};
+use crate::object_storage::{BucketEvent, BucketJob, BucketMonitor};
 use crate::recovery::Recovery;
 use crate::request::{AdminRejection, Rejection, Reply, RequestId, Response};
 use crate::returned_volumes::ReturnedVolumes;
@@ -63,6 +65,8 @@ pub struct ActiveCoordinator {
     /// The brokers with empty volumes that wait for the cluster to be bootstrapped, each with the
     /// time of its last request.
     bootstrap_brokers: BTreeMap<BrokerId, (BrokerRegistration, Moment)>,
+    /// All declared brokers have waited for the bootstrap together.
+    has_seen_empty_volumes: bool,
     /// A broker that has logs but no metadata image while the store is empty too, and the time of
     /// its last request.
     orphaned_broker: Option<(BrokerId, Moment)>,
@@ -82,6 +86,7 @@ pub struct ActiveCoordinator {
     leader_transfers: LeaderTransfers,
     moves: MovePlanner,
     mirror_reports: MirrorReports,
+    bucket: BucketMonitor,
     /// The replies that wait for a delta to be stored, in the order of their sequence numbers.
     deferred_replies: VecDeque<DeferredReply>,
     /// Each warning is shown once the delta with its sequence number is stored.
@@ -106,6 +111,8 @@ pub struct TermClaim {
     /// The number of partitions with which an internal topic is created. A topic that exists keeps
     /// its number, and brokers read the number from the topic.
     pub internal_topic_partitions: i32,
+    /// What an administrator has confirmed about object storage. It is empty if nothing.
+    pub confirmation: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,6 +147,9 @@ pub enum Effect {
     /// Fetch a broker's metadata image, and pass any response to
     /// [`ActiveCoordinator::handle_broker_info`].
     Inspect(SocketAddr),
+    /// End the previous job on the bucket and discard its events. Start this one, if any, and pass
+    /// its events to [`ActiveCoordinator::handle_bucket_event`].
+    UseBucket(Option<BucketJob>),
     /// The spec was declared before the cluster state was known, and does not fit that state.
     SpecRejected(AdminRejection),
     /// Another writer has changed the store. This is the last effect. A request that has no reply
@@ -161,6 +171,7 @@ impl ActiveCoordinator {
             draft: Draft::new(&stored),
             recovery: None,
             bootstrap_brokers: BTreeMap::new(),
+            has_seen_empty_volumes: false,
             orphaned_broker: None,
             unconfirmed_processes: stored.brokers().map(|broker| broker.incarnation).collect(),
             returned_volumes: ReturnedVolumes::default(),
@@ -175,6 +186,7 @@ impl ActiveCoordinator {
             leader_transfers: LeaderTransfers::default(),
             moves: MovePlanner::default(),
             mirror_reports: MirrorReports::default(),
+            bucket: BucketMonitor::new(claim.confirmation.clone()),
             deferred_replies: VecDeque::new(),
             warnings: VecDeque::new(),
             effects: VecDeque::new(),
@@ -208,6 +220,7 @@ impl ActiveCoordinator {
 
     pub fn poll(&mut self, now: Moment) -> Option<Effect> {
         if self.effects.is_empty() && self.phase != Phase::Resigned {
+            self.update_bucket_job(now);
             // Decisions are made only between writes. Otherwise an outage of the store would queue
             // up fencing decisions that are out of date by the time it ends.
             if !self.store.has_pending_write() && self.store.is_reachable() {
@@ -269,6 +282,10 @@ impl ActiveCoordinator {
         }
     }
 
+    pub fn handle_bucket_event(&mut self, event: BucketEvent) {
+        self.bucket.handle_event(event);
+    }
+
     /// `has_succeeded` is false both for a conflict and for a timeout.
     pub fn handle_write(&mut self, now: Moment, has_succeeded: bool) {
         let outcome = self.store.handle_write(now, has_succeeded);
@@ -292,12 +309,16 @@ impl ActiveCoordinator {
             "with no write pending, the draft is based on the stored state"
         );
         self.expire_orphaned_broker(now);
+        if self.restore_if_ready(now) {
+            return;
+        }
         self.fencing.apply(now, &mut self.draft);
         self.disks.apply(now, &self.broker_reports, &mut self.draft);
-        let lost = self.log_elections.elect_leaders(now, &mut self.draft);
+        self.bucket.apply(now, &self.broker_reports, &mut self.draft);
+        let lost = self.log_elections.elect_leaders(now, self.bucket.records(), &mut self.draft);
         let time = self.time_of_day();
         self.losses.record(&mut self.draft, lost, time);
-        self.deleted_topics.forget_purged(&self.broker_reports, &mut self.draft);
+        self.deleted_topics.forget_purged(&self.broker_reports, &self.bucket, &mut self.draft);
         self.finalize_if_due(now);
         self.update_secured_flag();
         self.leader_transfers.apply(now, &mut self.draft);
@@ -308,6 +329,15 @@ impl ActiveCoordinator {
         self.effects.extend(log_queries.into_iter().map(Effect::QueryLogs));
         if self.draft.has_changes() {
             self.write_delta(self.draft.position().term);
+        }
+    }
+
+    fn update_bucket_job(&mut self, now: Moment) {
+        let is_published = self.phase == Phase::Holding && self.recovery.is_none();
+        if is_published
+            && self.bucket.update_job(now, self.store.stored(), self.has_seen_empty_volumes)
+        {
+            self.effects.push_back(Effect::UseBucket(self.bucket.job().cloned()));
         }
     }
 
@@ -357,6 +387,7 @@ impl ActiveCoordinator {
         self.log_elections.handle_state(now, &stored);
         self.leader_transfers.handle_state(now, &stored);
         self.moves.handle_state(now, &stored);
+        self.bucket.handle_state(&stored);
     }
 
     fn reply(&mut self, request: RequestId, result: Result<Response, Rejection>) {

@@ -6,6 +6,7 @@ use millrace_metadata::MetadataPosition;
 use super::{ActiveCoordinator, Effect, Phase};
 use crate::adoption::adopt;
 use crate::draft::Draft;
+use crate::object_storage::BucketMonitor;
 use crate::recovery::{Recovery, RecoveryStatus};
 use crate::request::Rejection;
 
@@ -63,6 +64,11 @@ impl ActiveCoordinator {
         self.returned_volumes = Default::default();
         self.fencing.health.clear();
         self.bootstrap_brokers.clear();
+        self.has_seen_empty_volumes = false;
+        if self.bucket.job().is_some() {
+            self.effects.push_back(Effect::UseBucket(None));
+        }
+        self.bucket = BucketMonitor::new(std::mem::take(&mut self.bucket.confirmation));
         self.effects.push_back(Effect::Publish(None));
         for deferred in std::mem::take(&mut self.deferred_replies) {
             self.reply(

@@ -1,10 +1,10 @@
-//! Registers broker processes, and bootstraps the cluster with the first ones.
+//! Registers broker processes.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_ids::{BrokerEpoch, BrokerId, Moment};
-use millrace_metadata::{BrokerRegistration, BrokerStatus, Change, ClusterState, FormatLevel};
+use millrace_metadata::{BrokerRegistration, BrokerStatus, Change, ClusterState};
 
 use super::{ActiveCoordinator, Effect};
 use crate::adoption::EPOCH_GAP;
@@ -12,13 +12,13 @@ use crate::draft::Draft;
 use crate::fencing::set_broker_status;
 use crate::limits::MAX_BROKERS;
 use crate::lost_volumes::lost_volume_message;
-use crate::queries::partitions;
+use crate::queries::{partitions, predates_restore};
 use crate::request::{BrokerIdentity, RegistrationRequest, Rejection, Response};
 use crate::returned_volumes::{may_restore_replicas, restore_replicas};
 
 /// A waiting broker repeats its request. One that has not done so for this long has stopped, and
 /// may come back on another volume.
-const REQUEST_EXPIRY: Duration = Duration::from_secs(10);
+pub(super) const REQUEST_EXPIRY: Duration = Duration::from_secs(10);
 /// A producer id consists of a broker epoch and a counter, and has 63 bits.
 const MAX_BROKER_EPOCH: BrokerEpoch = BrokerEpoch(i32::MAX as i64);
 
@@ -41,6 +41,7 @@ impl ActiveCoordinator {
             );
         } else if self.draft.id().is_none() && request.has_lost_image {
             self.orphaned_broker = Some((id, now));
+            self.has_seen_empty_volumes = false;
         } else if self.draft.id().is_none() {
             self.bootstrap_brokers.insert(id, (broker.clone(), now));
             self.bootstrap_if_ready(now);
@@ -76,8 +77,16 @@ impl ActiveCoordinator {
         if self.draft.is_volume_lost(volume) {
             return Err(lost_volume_message(id, volume));
         }
+        if request.image_position.is_some_and(|image| predates_restore(&self.draft, image)) {
+            return Err(format!(
+                "the volume of broker {id} dates from before the cluster was restored from a backup. \
+                 Set it aside, and replace it with an empty volume"
+            ));
+        }
         let level = self.draft.format_level();
-        if max_format_level < level {
+        // An empty store has a level only because of the declared spec. A recovery replaces it.
+        let starts_recovery = self.draft.id().is_none() && request.image_position.is_some();
+        if max_format_level < level && !starts_recovery {
             return Err(format!(
                 "the cluster's format level is {level}, and broker {id} supports only \
                  {max_format_level}"
@@ -204,36 +213,10 @@ impl ActiveCoordinator {
             None => Ok(()),
         }
     }
-
-    /// Bootstraps the cluster once every declared broker has shown an empty volume. The brokers are
-    /// admitted together, so that the first topic is spread over all of them.
-    fn bootstrap_if_ready(&mut self, now: Moment) {
-        self.bootstrap_brokers
-            .retain(|_, (_, last_request)| now.since(*last_request) < REQUEST_EXPIRY);
-        let spec = self.draft.spec();
-        let broker_count = spec.broker_count as usize;
-        // A broker that is about to be scaled away does not stand in for a declared broker, whose
-        // volume may hold a cluster.
-        let is_declared = |id: &&BrokerId| !spec.has_ordinals || (id.0 as usize) < broker_count;
-        if broker_count == 0
-            || self.bootstrap_brokers.keys().filter(is_declared).count() < broker_count
-        {
-            return;
-        }
-        let brokers = std::mem::take(&mut self.bootstrap_brokers);
-        let levels = brokers.values().map(|(broker, _)| broker.max_format_level);
-        let format = levels.fold(self.finalization.max_level(), FormatLevel::min);
-        tracing::info!(cluster = %self.claim.cluster, "bootstrapping the cluster");
-        self.draft.apply(Change::Bootstrap { id: self.claim.cluster, format });
-        self.apply_declared_spec();
-        for (broker, _) in brokers.into_values() {
-            admit(&mut self.draft, broker, None);
-        }
-    }
 }
 
 /// Registers a process under a new broker epoch, and removes the broker from every ISR.
-fn admit(
+pub(super) fn admit(
     draft: &mut Draft,
     broker: BrokerRegistration,
     clean_shutdown_epoch: Option<BrokerEpoch>,

@@ -5,6 +5,7 @@ use millrace_ids::Moment;
 use super::{ActiveCoordinator, DeferredReply, Phase, STORE_UNREACHABLE};
 use crate::admin::{access, alterations, declared_topics, mirrors, reassignments, topics};
 use crate::broker_requests;
+use crate::object_storage::report_restored;
 use crate::request::{
     AdminOutcome, AdminRejection, AdminResult, Rejection, Request, RequestId, Response,
 };
@@ -58,6 +59,8 @@ impl ActiveCoordinator {
                 self.losses.record_corruption(draft, partition, start..end, time);
                 Ok(Response::Done)
             }
+            Request::ReportRestored(sender, restored) => report_restored(draft, sender, restored),
+            Request::Confirm(confirmation) => self.confirm(confirmation),
             Request::AlterPartition(sender, changes) => {
                 broker_requests::alter_partition(draft, sender, &changes)
             }
@@ -119,6 +122,19 @@ impl ActiveCoordinator {
         }
     }
 
+    fn confirm(&mut self, confirmation: String) -> Result<Response, Rejection> {
+        let problems = self.bucket.problems(&self.broker_reports, self.store.stored());
+        let is_awaited = problems.iter().any(|problem| problem.confirmation == confirmation);
+        if confirmation.is_empty() || !(is_awaited || confirmation == self.bucket.confirmation) {
+            return Err(Rejection::Permanent(format!(
+                "no current problem with object storage has the confirmation {confirmation:?}"
+            )));
+        }
+        tracing::info!(confirmation, "an administrator has confirmed the way out of a problem");
+        self.bucket.confirmation = confirmation;
+        Ok(Response::Done)
+    }
+
     /// Checks that the coordinator can handle this kind of request now.
     fn check_available(&self, request: &Request) -> Result<(), Rejection> {
         if self.phase != Phase::Holding {
@@ -135,7 +151,13 @@ impl ActiveCoordinator {
             return Err(Rejection::Retriable("the coordinator is busy".to_owned()));
         }
         // These requests are what a bootstrap or a recovery waits for.
-        if matches!(request, Request::Register(_) | Request::ApplySpec(..) | Request::Recover(_)) {
+        if matches!(
+            request,
+            Request::Register(_)
+                | Request::ApplySpec(..)
+                | Request::Recover(_)
+                | Request::Confirm(_)
+        ) {
             return Ok(());
         }
         match self.waiting_for() {

@@ -1,5 +1,6 @@
 //! Applies the spec that the StreamCluster or the command line declares.
 
+use millrace_metadata::object_storage::{OBJECT_STORAGE_LEVEL, RestoreState};
 use millrace_metadata::settings::{
     OmittedSetting, check_cluster_config, key_min_level, omitted_cluster_settings,
 };
@@ -8,6 +9,7 @@ use millrace_metadata::{Change, ClusterSpec, ClusterState};
 use super::{ActiveCoordinator, Effect};
 use crate::admin::access::update_declared_quotas;
 use crate::admin::topics::clear_elr_if_min_isr_changed;
+use crate::admin::validation::check_needs_no_bucket;
 use crate::draft::Draft;
 use crate::limits::MAX_BROKERS;
 use crate::placement::desired_replication_factor;
@@ -73,10 +75,16 @@ impl ActiveCoordinator {
     }
 }
 
-fn apply_spec(draft: &mut Draft, declared: &ClusterSpec) -> Result<Vec<String>, AdminRejection> {
+pub(super) fn apply_spec(
+    draft: &mut Draft,
+    declared: &ClusterSpec,
+) -> Result<Vec<String>, AdminRejection> {
     let warnings = validate_spec(declared)?;
     if declared.broker_count < draft.spec().broker_count {
         check_can_shrink(draft, declared.broker_count)?;
+    }
+    if draft.id().is_none() {
+        prepare_for_bucket(draft, declared);
     }
     let spec = spec_to_store(draft, declared);
     if spec == *draft.spec() {
@@ -96,6 +104,19 @@ fn apply_spec(draft: &mut Draft, declared: &ClusterSpec) -> Result<Vec<String>, 
     Ok(warnings)
 }
 
+/// Lets a cluster that is not bootstrapped store its bucket. The next coordinator would otherwise
+/// bootstrap an empty cluster in place of a restore.
+fn prepare_for_bucket(draft: &mut Draft, declared: &ClusterSpec) {
+    if declared.object_storage.is_some() && !draft.format_level().allows(OBJECT_STORAGE_LEVEL) {
+        draft.apply(Change::RaiseFormatLevel(OBJECT_STORAGE_LEVEL));
+    }
+    let [stored_url, declared_url] = [draft.spec(), declared]
+        .map(|spec| spec.object_storage.as_ref().map(|storage| storage.url()));
+    if draft.restore_state().has_seen_live_owner && stored_url != declared_url {
+        draft.apply(Change::SetRestoreState(RestoreState::default()));
+    }
+}
+
 /// Adds what a declaration cannot remove, and leaves out what the format level cannot store.
 fn spec_to_store(state: &ClusterState, declared: &ClusterSpec) -> ClusterSpec {
     let stored = state.spec();
@@ -109,6 +130,7 @@ fn spec_to_store(state: &ClusterState, declared: &ClusterSpec) -> ClusterSpec {
     if spec.exposure.is_empty() || !state.format_level().allows(ClusterSpec::ACCESS_LEVEL) {
         spec.exposure.clone_from(&stored.exposure);
     }
+    spec.object_storage.take_if(|_| !state.format_level().allows(OBJECT_STORAGE_LEVEL));
     // The description lists these settings as waiting. The spec is applied again at finalization.
     spec.config.retain(|key, _| state.format_level().allows(key_min_level(key)));
     spec
@@ -121,6 +143,12 @@ fn validate_spec(spec: &ClusterSpec) -> Result<Vec<String>, AdminRejection> {
             "a cluster has 1 to {MAX_BROKERS} brokers, not {}",
             spec.broker_count
         )));
+    }
+    match &spec.object_storage {
+        Some(storage) => {
+            storage.check().map_err(|error| Reason::InvalidRequest.with_message(error))?
+        }
+        None => check_needs_no_bucket(&spec.config)?,
     }
     check_cluster_config(&spec.config).map_err(|error| Reason::InvalidConfig.with_message(error))
 }

@@ -55,7 +55,7 @@ fn alter_topic_config(
     for (key, edit) in edits {
         apply_edit(&draft.spec().config, &mut config, key, edit)?;
     }
-    let warnings = check_config(&config)?;
+    let warnings = check_config(draft, &config)?;
     let is_changed = |key: &str| config.get(key) != topic.config.get(key);
     if let Some(owner) = &topic.owner
         && let Some(key) = owner.config_keys.iter().find(|key| is_changed(key))

@@ -44,7 +44,7 @@ pub(crate) fn apply_topic(
         return Err(topic_is_owned(&topic, current_owner));
     }
     check_not_mirrored(&topic, "no resource can adopt it")?;
-    let warnings = check_config(&declared.config)?;
+    let warnings = check_config(draft, &declared.config)?;
     if !declared.assignments.is_empty() {
         let message = "a resource cannot name a topic's brokers";
         return Err(Reason::InvalidAssignment.with_message(message));

@@ -247,7 +247,7 @@ fn follow_source_topic(
     let mut merged = topic.config.clone();
     merged.retain(|key, _| !MIRRORED_CONFIG_KEYS.contains(&key.as_str()));
     merged.extend(config);
-    check_config(&merged)?;
+    check_config(draft, &merged)?;
     configure_topic(draft, &topic, merged, None);
     let existing = topic.partitions.len();
     if i64::from(partitions) > existing as i64 {

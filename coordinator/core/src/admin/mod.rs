@@ -7,4 +7,4 @@ pub(crate) mod declared_topics;
 pub(crate) mod mirrors;
 pub(crate) mod reassignments;
 pub(crate) mod topics;
-mod validation;
+pub(crate) mod validation;

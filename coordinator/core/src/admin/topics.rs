@@ -57,7 +57,7 @@ pub(super) fn create_topic(
     max_partitions: usize,
 ) -> AdminResult {
     check_new_topic_name(draft, &new.name)?;
-    let warnings = check_config(&new.config)?;
+    let warnings = check_config(draft, &new.config)?;
     let defaults = ClusterSettings::resolve(draft.spec());
     let requested_count = match new.assignments.len() {
         0 => new.partitions.unwrap_or(defaults.default_partitions).into(),

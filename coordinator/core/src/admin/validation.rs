@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use millrace_ids::{BrokerId, TopicId};
 use millrace_metadata::mirror::MirrorOrigin;
-use millrace_metadata::settings::{check_topic_config, check_topic_name};
+use millrace_metadata::settings::{check_topic_config, check_topic_name, key_that_needs_bucket};
 use millrace_metadata::{ClusterState, Config, OwningResource, Topic};
 
 use crate::limits::{MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS};
@@ -37,8 +37,20 @@ pub(super) fn check_new_topic_name(state: &ClusterState, name: &str) -> Result<(
 }
 
 /// Returns the warnings about a valid topic config.
-pub(super) fn check_config(config: &Config) -> Result<Vec<String>, AdminRejection> {
+pub(super) fn check_config(
+    state: &ClusterState,
+    config: &Config,
+) -> Result<Vec<String>, AdminRejection> {
+    if state.bucket().is_none() && state.spec().object_storage.is_none() {
+        check_needs_no_bucket(config)?;
+    }
     check_topic_config(config).map_err(|error| Reason::InvalidConfig.with_message(error))
+}
+
+pub(crate) fn check_needs_no_bucket(config: &Config) -> Result<(), AdminRejection> {
+    let Some(key) = key_that_needs_bucket(config) else { return Ok(()) };
+    Err(Reason::InvalidConfig
+        .with_message(format!("{key}=true needs object storage, and the cluster declares none")))
 }
 
 /// Returns how many partitions to add to a topic that has `existing` and should have `requested`.

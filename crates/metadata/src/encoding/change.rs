@@ -3,7 +3,9 @@
 use millrace_ids::{BrokerEpoch, BrokerId, PartitionId};
 
 use super::parts::{decode_truncation, encode_truncation};
-use super::{DecodeError, encode_broker_config, parse_address, readable_config, required};
+use super::{
+    DecodeError, encode_broker_config, parse_address, readable_bucket, readable_config, required,
+};
 use crate::proto::change::{self, Kind};
 use crate::{Change, FormatLevel, proto};
 
@@ -49,6 +51,10 @@ impl From<&Change> for proto::Change {
                 let ids = ids.iter().map(|&id| id.into()).collect();
                 Kind::ForgetDeletedTopics(change::ForgetDeletedTopics { ids })
             }
+            Change::SetBucket(bucket) => {
+                Kind::SetBucket(change::SetBucket { bucket: bucket.clone() })
+            }
+            &Change::SetRestoreState(restore) => Kind::SetRestoreState(restore),
             &Change::DeleteTopic(id) => Kind::DeleteTopic(id.into()),
             Change::SetPartition(id, partition) => Kind::SetPartition(change::SetPartition {
                 topic: Some(id.topic.into()),
@@ -105,6 +111,8 @@ impl TryFrom<proto::Change> for Change {
             Kind::ForgetDeletedTopics(forgotten) => {
                 Change::ForgetDeletedTopics(forgotten.ids.into_iter().map(Into::into).collect())
             }
+            Kind::SetBucket(stored) => Change::SetBucket(readable_bucket(stored.bucket)?),
+            Kind::SetRestoreState(restore) => Change::SetRestoreState(restore),
             Kind::DeleteTopic(id) => Change::DeleteTopic(id.into()),
             Kind::SetPartition(stored) => Change::SetPartition(
                 PartitionId { topic: required(stored.topic, "topic id")?, index: stored.index },

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use millrace_ids::{BrokerEpoch, BrokerId, Incarnation, MetadataSequence, Term};
 use prost::Message;
 
+use crate::object_storage::{AttachedBucket, BucketMode, RestoreState};
 use crate::settings::{SettingError, check_readable};
 use crate::state::TermStart;
 use crate::{ApplyError, Change, ClusterState, Config, FormatLevel, proto};
@@ -45,6 +46,8 @@ impl ClusterState {
             self.broker_configs.iter().map(|(&id, config)| encode_broker_config(id, config));
         let snapshot = proto::Snapshot {
             losses: self.losses.to_vec(),
+            bucket: self.bucket().cloned(),
+            restore: Some(self.restore).filter(|restore| *restore != RestoreState::default()),
             truncations: truncations.collect(),
             cluster_id: self.id.map(Into::into),
             format_level: self.format_level.0,
@@ -84,6 +87,8 @@ impl ClusterState {
             id: snapshot.cluster_id.map(Into::into),
             format_level,
             losses: Arc::new(snapshot.losses),
+            bucket: readable_bucket(snapshot.bucket)?.map(Arc::new),
+            restore: snapshot.restore.unwrap_or_default(),
             position: required(snapshot.position, "position")?,
             terms: terms.collect(),
             coordinator_address,
@@ -126,6 +131,16 @@ pub(crate) fn required<T>(
 fn readable_config(config: Config) -> Result<Config, DecodeError> {
     check_readable(&config)?;
     Ok(config)
+}
+
+/// Returns the bucket, unless this build does not know its mode, which might forbid writing.
+fn readable_bucket(bucket: Option<AttachedBucket>) -> Result<Option<AttachedBucket>, DecodeError> {
+    match &bucket {
+        Some(attached) if BucketMode::try_from(attached.mode).is_err() => {
+            Err(DecodeError::Field("mode of the bucket"))
+        }
+        _ => Ok(bucket),
+    }
 }
 
 fn encode_broker_config(broker: Option<BrokerId>, config: &Config) -> proto::BrokerConfig {

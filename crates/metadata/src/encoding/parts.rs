@@ -50,6 +50,7 @@ impl From<&ClusterSpec> for proto::ClusterSpec {
             addresses: addresses.collect(),
             is_secured: spec.is_secured,
             exposure: spec.exposure.clone(),
+            object_storage: spec.object_storage.clone(),
             broker_count: spec.broker_count,
             config: spec.config.clone(),
             racks,
@@ -87,6 +88,7 @@ impl From<proto::ClusterSpec> for ClusterSpec {
             addresses,
             is_secured: spec.is_secured,
             exposure: spec.exposure,
+            object_storage: spec.object_storage,
             broker_count: spec.broker_count,
             config: spec.config,
             racks,
@@ -238,6 +240,7 @@ impl From<&Partition> for proto::Partition {
                 }
             }),
             is_pinned: partition.is_pinned,
+            restore_point: partition.restore_point.as_deref().copied(),
         }
     }
 }
@@ -266,6 +269,7 @@ impl From<proto::Partition> for Partition {
                 })
             }),
             is_pinned: partition.is_pinned,
+            restore_point: partition.restore_point.map(Box::new),
         }
     }
 }

@@ -205,8 +205,26 @@ pub(super) const SCRUB_RATE: Setting = cluster("log.scrub.bytes.per.second", lon
     .since(FormatLevel::V2)
     .doc("Kafka has no such setting. How many bytes per second each broker reads from its logs in the background, to detect corruption. 0 turns scrubbing off.");
 
+pub(super) const REMOTE_STORAGE: Setting =
+    both("remote.storage.enable", "remote.log.storage.system.enable", Boolean)
+        .default(Fixed("false"))
+        .doc("Whether records are uploaded to the bucket and backed up. With object storage the default is true, and without it the value must be false. Turning it off keeps the history in the bucket readable until it expires.");
+pub(super) const LOCAL_RETENTION_MS: Setting =
+    both("local.retention.ms", "log.local.retention.ms", long(-2))
+        .default(Fixed("-2"))
+        .doc("A segment that the bucket has is dropped from the volume once its newest record is this old. With -1 or -2, it stays until the volume is 70% full.");
+pub(super) const LOCAL_RETENTION_BYTES: Setting =
+    both("local.retention.bytes", "log.local.retention.bytes", long(-2))
+        .default(Fixed("-2"))
+        .doc("The size of a replica beyond which the oldest segments that the bucket has are dropped from the volume. With -1 or -2, they stay until the volume is 70% full.");
+pub(super) const REMOTE_COPY_DISABLE: Setting = topic("remote.log.copy.disable", Boolean)
+    .default(Fixed("false"))
+    .doc("With true, the topic's new records are neither uploaded nor backed up, as with `remote.storage.enable=false`.");
+pub(super) const REMOTE_DELETE_ON_DISABLE: Setting = topic("remote.log.delete.on.disable", Boolean)
+    .default(Fixed("false"))
+    .doc("With true, `remote.storage.enable=false` deletes the topic's history from the bucket, including the records that no volume has.");
+
 const FIXED_LEVELS: &str = "each codec is used at its default level";
-const NO_REMOTE_STORAGE: &str = "there is no remote storage";
 const OWN_FILE_LAYOUT: &str = "Millrace has its own file layout and indexes";
 
 #[rustfmt::skip]
@@ -219,14 +237,13 @@ pub(super) static SETTINGS: &[Setting] = &[
     GROUP_INITIAL_DELAY_MS, GROUP_MAX_SIZE, CONSUMER_SESSION_MS, CONSUMER_HEARTBEAT_MS,
     CONSUMER_MAX_SIZE, OFFSETS_RETENTION_MINUTES, OFFSET_METADATA_MAX_BYTES, TRANSACTION_MAX_MS,
     TRANSACTIONAL_ID_EXPIRATION_MS, LEADER_THROTTLED, FOLLOWER_THROTTLED, LEADER_RATE, FOLLOWER_RATE,
-    LOG_DIR_RATE, MAX_REAUTH_MS, CLOCK_JUMP_HOLD_MS, SCRUB_RATE,
+    LOG_DIR_RATE, MAX_REAUTH_MS, CLOCK_JUMP_HOLD_MS, SCRUB_RATE, REMOTE_STORAGE, LOCAL_RETENTION_MS,
+    LOCAL_RETENTION_BYTES, REMOTE_COPY_DISABLE, REMOTE_DELETE_ON_DISABLE,
 
     both("flush.ms", "log.flush.interval.ms", long(0))
         .fixed(&[NEVER], "Logs are not flushed on a timer."),
     both("unclean.leader.election.enable", "unclean.leader.election.enable", Boolean)
         .fixed(&["false"], "A replica that is known to lack committed records is not elected leader automatically."),
-    both("remote.storage.enable", "remote.log.storage.system.enable", Boolean)
-        .fixed(&["false"], "All segments are on the brokers' volumes."),
     cluster("auto.leader.rebalance.enable", Boolean)
         .fixed(&["true"], "Leadership returns to the preferred replica once it has caught up."),
     cluster("controlled.shutdown.enable", Boolean)
@@ -249,10 +266,6 @@ pub(super) static SETTINGS: &[Setting] = &[
     both("segment.jitter.ms", "log.roll.jitter.ms", long(0))
         .aliases(&[Alias { key: "log.roll.jitter.hours", kind: int(0), unit_ms: HOUR_MS }])
         .no_effect("0", OWN_FILE_LAYOUT),
-    both("local.retention.bytes", "log.local.retention.bytes", long(-2)).no_effect("-2", NO_REMOTE_STORAGE),
-    both("local.retention.ms", "log.local.retention.ms", long(-2)).no_effect("-2", NO_REMOTE_STORAGE),
-    topic("remote.log.copy.disable", Boolean).no_effect("false", NO_REMOTE_STORAGE),
-    topic("remote.log.delete.on.disable", Boolean).no_effect("false", NO_REMOTE_STORAGE),
 ];
 
 /// The Kafka keys that Millrace ignores or rejects. They are searched in order for a cluster key

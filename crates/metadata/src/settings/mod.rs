@@ -8,6 +8,7 @@ mod check;
 mod describe;
 mod omission;
 mod reference;
+mod remote_storage;
 mod setting;
 mod throttle;
 mod topic_name;
@@ -24,6 +25,8 @@ pub use describe::{
 };
 pub use omission::{OmittedSetting, omitted_cluster_settings, omitted_topic_settings};
 pub use reference::reference;
+pub use remote_storage::key_that_needs_bucket;
+pub(crate) use remote_storage::{RemoteStorage, remote_storage};
 pub use throttle::{ThrottleDirection, is_dynamic, is_throttled, throttle_bytes_per_second};
 pub use topic_name::{
     OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicNameError, check_topic_name, is_internal_topic,
@@ -47,6 +50,9 @@ pub struct TopicSettings {
     /// How long records are retained. `None` retains them for ever.
     pub retention_age: Option<Duration>,
     pub retention_bytes: Option<u64>,
+    /// How long a replica keeps the segments that the bucket has. `None` keeps them while there is space.
+    pub local_retention_age: Option<Duration>,
+    pub local_retention_bytes: Option<u64>,
     pub log_append_time: bool,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
@@ -101,6 +107,8 @@ impl TopicSettings {
                 .filter(|_| has_delete_policy)
                 .map(Duration::from_millis),
             retention_bytes: limit(&catalog::RETENTION_BYTES).filter(|_| has_delete_policy),
+            local_retention_age: limit(&catalog::LOCAL_RETENTION_MS).map(Duration::from_millis),
+            local_retention_bytes: limit(&catalog::LOCAL_RETENTION_BYTES),
             log_append_time: layers.value(&catalog::TIMESTAMP_TYPE).0 == "LogAppendTime",
             timestamp_before_max_ms: layers.integer(&catalog::TIMESTAMP_BEFORE_MAX_MS),
             timestamp_after_max_ms: layers.integer(&catalog::TIMESTAMP_AFTER_MAX_MS),

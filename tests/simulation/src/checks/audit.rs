@@ -1,5 +1,6 @@
 //! The checks at the end of a run: every replica must hold what the clients were told.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
@@ -8,8 +9,9 @@ use millrace_ids::Offset;
 use millrace_log::Log;
 use millrace_metadata::proto::mirror::Phase as MirrorPhase;
 
+use super::bucket;
 use super::liveness::{RECOVERY_TIME, expect, on_each_replica, wait_until_idle};
-use crate::clients::{Client, Failure, Operator, table_key, transactional_id};
+use crate::clients::{Client, Operator, is_transactional_key, table_key, transactional_id};
 use crate::cluster::{Cluster, Role};
 use crate::environment::executor::timeout;
 use crate::history::{Check, History, Place, TRANSACTIONAL_PRODUCERS, TransactionId};
@@ -17,7 +19,16 @@ use crate::records::{self, Entry, LogContent};
 use crate::topics::{LEDGERS, Partition, TABLE, WRITTEN};
 use crate::world::World;
 
+/// Reported damage to the bucket ends the audit, since consumers and new replicas may then wait for ever.
 pub(crate) async fn audit(world: &Rc<World>) -> Option<()> {
+    tokio::select! {
+        biased;
+        outcome = check_everything(world) => outcome,
+        () = bucket::wait_until_damage_is_reported(world) => None,
+    }
+}
+
+async fn check_everything(world: &Rc<World>) -> Option<()> {
     wait_until_idle(world).await?;
     for partition in LEDGERS {
         check_order(&mut world.history.borrow_mut(), partition);
@@ -25,7 +36,11 @@ pub(crate) async fn audit(world: &Rc<World>) -> Option<()> {
     let committed = check_transactions(&mut world.history.borrow_mut());
     check_replicas(world, &world.main, &committed);
     for client in TRANSACTIONAL_PRODUCERS {
-        check_group_offset(world, client, &committed).await;
+        check_group_offset(&Client::new(world, client), client, &world.history, &committed).await;
+    }
+    if world.plan.bucket.is_some() {
+        check_remote_history(world).await;
+        bucket::check_bucket(world).await?;
     }
     if let Some(mirror) = &world.mirror {
         expect(world, Check::Stuck, RECOVERY_TIME, || check_caught_up(world, mirror)).await?;
@@ -33,6 +48,22 @@ pub(crate) async fn audit(world: &Rc<World>) -> Option<()> {
         promote(world, mirror).await;
     }
     Some(())
+}
+
+/// Reads the ledgers as a new consumer does, which includes the records that only the bucket has.
+async fn check_remote_history(world: &Rc<World>) {
+    let client = Client::new(world, 0);
+    for partition in LEDGERS {
+        let read = timeout(RECOVERY_TIME, client.read_partition(partition)).await;
+        let (history, place) = (&mut *world.history.borrow_mut(), Place::Partition(partition));
+        match read {
+            Some(Ok(log)) => check_ledger(history, partition, &log),
+            Some(Err(failure)) => {
+                history.report(Check::Lost, place, format!("a new consumer got {failure:?}"))
+            }
+            None => history.report(Check::Stuck, place, "a new consumer does not reach the end"),
+        }
+    }
 }
 
 fn check_order(history: &mut History, partition: Partition) {
@@ -50,7 +81,7 @@ fn check_order(history: &mut History, partition: Partition) {
 }
 
 /// Returns the transactions that the `read_committed` consumers have delivered.
-fn check_transactions(history: &mut History) -> BTreeSet<TransactionId> {
+pub(super) fn check_transactions(history: &mut History) -> BTreeSet<TransactionId> {
     let mut delivered = BTreeSet::new();
     for partition in WRITTEN {
         let ids = history.of(partition).delivered.iter().filter_map(|(_, entry)| entry.record_id());
@@ -62,7 +93,7 @@ fn check_transactions(history: &mut History) -> BTreeSet<TransactionId> {
         let kept = transaction.records.iter().filter(|(partition, _)| *partition != TABLE);
         let (found, missing): (Vec<_>, Vec<_>) =
             kept.copied().partition(|record| delivered.contains(record));
-        if found.is_empty() && transaction.is_acknowledged {
+        if found.is_empty() && transaction.acknowledged_at.is_some() {
             let detail = format!("the committed transaction {id:?} was not delivered");
             history.report(Check::Lost, Place::Cluster, detail);
         } else if !found.is_empty() && !missing.is_empty() {
@@ -111,7 +142,7 @@ fn check_ledger(history: &mut History, partition: Partition, log: &LogContent) {
     let known = history.of(partition);
     let requested = known.requested_start_offset;
     let acknowledged = known.acknowledged_start_offset(Duration::ZERO);
-    let from = start_offset.max(known.dispensable_offset);
+    let from = log.first_offset.max(known.dispensable_offset);
     let expected = Vec::from_iter(known.entries.range(from..).map(|(offset, _)| *offset));
     let [delivered, committed] = [&known.delivered, &log.committed].map(|entries| {
         Vec::from_iter(entries.iter().filter(|(offset, _)| *offset >= from).copied())
@@ -138,7 +169,11 @@ fn check_ledger(history: &mut History, partition: Partition, log: &LogContent) {
     }
 }
 
-fn check_table(history: &mut History, log: &LogContent, committed: &BTreeSet<TransactionId>) {
+pub(super) fn check_table(
+    history: &mut History,
+    log: &LogContent,
+    committed: &BTreeSet<TransactionId>,
+) {
     let mut expected = history.table.clone();
     for id in committed {
         let written =
@@ -157,9 +192,8 @@ fn check_table(history: &mut History, log: &LogContent, committed: &BTreeSet<Tra
             (expected.get(key).copied().flatten(), found.get(key).copied().flatten());
         if expected != found {
             let check = if expected.is_none() { Check::DeletedReturned } else { Check::Lost };
-            let is_transactional =
-                TRANSACTIONAL_PRODUCERS.map(table_key).any(|other| other == *key);
-            let place = if is_transactional { Place::Cluster } else { Place::Partition(TABLE) };
+            let place =
+                if is_transactional_key(*key) { Place::Cluster } else { Place::Partition(TABLE) };
             history.report(
                 check,
                 place,
@@ -169,18 +203,15 @@ fn check_table(history: &mut History, log: &LogContent, committed: &BTreeSet<Tra
     }
 }
 
-async fn check_group_offset(world: &Rc<World>, number: u8, committed: &BTreeSet<TransactionId>) {
-    let client = Client::new(world, number);
-    let fetch = async {
-        loop {
-            match client.fetch_offset(transactional_id(number)).await {
-                Err(Failure::Retriable) => {}
-                outcome => return outcome,
-            }
-        }
-    };
+pub(super) async fn check_group_offset(
+    client: &Client,
+    number: u8,
+    history: &RefCell<History>,
+    committed: &BTreeSet<TransactionId>,
+) {
+    let fetch = client.retry(async |client| client.fetch_offset(transactional_id(number)).await);
     let fetched = timeout(RECOVERY_TIME, fetch).await;
-    let mut history = world.history.borrow_mut();
+    let mut history = history.borrow_mut();
     let last = committed.iter().rfind(|id| id.0 == number && history.commits[id].commits_offset);
     let expected = last.map(|&(_, transaction)| i64::from(transaction));
     match fetched {

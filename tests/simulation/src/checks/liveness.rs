@@ -18,13 +18,13 @@ use crate::topics::{LEDGERS, PERMANENT, Partition, WRITTEN};
 use crate::world::World;
 
 /// This exceeds the coordinator's longest backoff, which is five minutes.
-pub(super) const RECOVERY_TIME: Duration = Duration::from_secs(400);
+pub(crate) const RECOVERY_TIME: Duration = Duration::from_secs(400);
 /// This exceeds the time in which a disk that makes no progress fails its health checks.
 const FAILOVER_TIME: Duration = Duration::from_secs(90);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Waits until `condition` holds. After `limit`, reports what was still in the way, and returns `None`.
-pub(super) async fn expect(
+pub(crate) async fn expect(
     world: &World,
     check: Check,
     limit: Duration,

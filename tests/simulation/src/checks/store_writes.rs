@@ -185,7 +185,7 @@ fn open_log(broker: &BrokerHost, state: &ClusterState, partition: Partition) -> 
 }
 
 fn read_entry(log: &Log, offset: Offset) -> Option<Entry> {
-    if offset >= log.end_offset() {
+    if !(records::first_local_offset(log)..log.end_offset()).contains(&offset) {
         return None;
     }
     let chunk = log.plan_read(offset, log.end_offset(), 1, true).run().ok()?;

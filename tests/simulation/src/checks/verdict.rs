@@ -11,13 +11,19 @@ pub(crate) enum Verdict {
     LossReported,
     /// The faults went beyond the budget, and destroyed both the store and data on the volumes.
     StoreAndDataLost,
+    /// The faults damaged the bucket, and the coordinator reported that.
+    DamageReported,
     Failed(Vec<Violation>),
 }
 
 pub(crate) fn judge(plan: &Plan, history: &History, was_store_rolled_back: bool) -> Verdict {
     let mut violations = history.violations.clone();
     if violations.is_empty() && !history.is_erased {
-        return Verdict::NothingLost;
+        return if history.has_reported_damage {
+            Verdict::DamageReported
+        } else {
+            Verdict::NothingLost
+        };
     }
     if plan.is_within_budget() {
         return Verdict::Failed(violations);

@@ -8,9 +8,10 @@ use std::time::Duration;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use kafka_protocol::protocol::{Request, StrBytes};
-use millrace_ids::BrokerId;
+use millrace_ids::{BrokerId, TopicId};
 use millrace_kafka_client::{Code, Config, Connection};
 
+use crate::cluster::{Cluster, Role};
 use crate::environment::executor::{Thread, now, sleep, timeout};
 use crate::environment::network::KAFKA_PORT;
 use crate::environment::process::{MachineClock, Process};
@@ -28,6 +29,9 @@ pub(super) const BROKER_TIMEOUT_MS: i32 = 3000;
 pub(crate) struct Client {
     pub(super) world: Rc<World>,
     pub(super) number: u8,
+    /// The cluster that the client uses, and its number of brokers.
+    role: Role,
+    brokers: usize,
     process: Process,
     connector: TcpConnector,
     connections: RefCell<BTreeMap<BrokerId, Connection>>,
@@ -64,14 +68,21 @@ pub(super) enum Target {
 
 impl Client {
     pub(crate) fn new(world: &Rc<World>, number: u8) -> Client {
+        Client::of(world, &world.main, number)
+    }
+
+    pub(crate) fn of(world: &Rc<World>, cluster: &Cluster, number: u8) -> Client {
+        let brokers = cluster.brokers.len();
         Client {
+            role: cluster.role,
+            brokers,
             world: world.clone(),
             number,
             process: Process::start(Thread::ROOT, "client", MachineClock::new()),
             connector: TcpConnector(random::pick(&CLIENT_MACHINES)),
             connections: RefCell::default(),
             metadata: RefCell::default(),
-            metadata_broker: Cell::new(random::below(world.plan.brokers())),
+            metadata_broker: Cell::new(random::below(brokers)),
             timeouts: Cell::new(0),
         }
     }
@@ -92,6 +103,19 @@ impl Client {
                 {
                     return Err(Failure::Rejected(Code::UnknownTopicOrPartition));
                 }
+                Err(Failure::Retriable) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Repeats an operation until its outcome is known.
+    pub(crate) async fn retry<T>(
+        &self,
+        operation: impl AsyncFn(&Client) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        loop {
+            match operation(self).await {
                 Err(Failure::Retriable) => {}
                 outcome => return outcome,
             }
@@ -158,7 +182,7 @@ impl Client {
 
     /// Like a real client, this one does not keep choosing brokers that do not respond.
     fn any_broker(&self) -> BrokerId {
-        let (brokers, timeouts) = (self.world.plan.brokers(), self.timeouts.get());
+        let (brokers, timeouts) = (self.brokers, self.timeouts.get());
         let index = if timeouts < 4 { random::below(brokers) } else { timeouts % brokers };
         BrokerId(index as i32)
     }
@@ -187,8 +211,20 @@ impl Client {
     }
 
     async fn connect(&self, broker: BrokerId) -> Option<Connection> {
-        let address = self.world.main.broker(broker).host.machine.address(KAFKA_PORT).to_string();
+        let address = self.role.broker(broker.0 as usize).address(KAFKA_PORT).to_string();
         Connection::open(&address, &Config::default(), &self.process, &self.connector).await.ok()
+    }
+
+    /// Returns the id and the number of partitions that a broker gives for a topic.
+    pub(crate) async fn describe_topic(
+        &self,
+        name: &'static str,
+    ) -> Result<(TopicId, usize), Failure> {
+        let topic = MetadataRequestTopic::default().with_name(Some(topic_name(name)));
+        let request = MetadataRequest::default().with_topics(Some(vec![topic]));
+        let code = |response: &MetadataResponse| response.topics[0].error_code;
+        let topic = &self.call(Target::AnyBroker, 12, &request, code).await?.topics[0];
+        Ok((TopicId(topic.topic_id.as_u128()), topic.partitions.len()))
     }
 
     /// Like a real client, this one refreshes every partition that it uses, and not only `partition`.
@@ -199,7 +235,7 @@ impl Client {
         let topic = |name| MetadataRequestTopic::default().with_name(Some(topic_name(name)));
         let request =
             MetadataRequest::default().with_topics(Some(names.into_iter().map(topic).collect()));
-        self.metadata_broker.update(|last| (last + 1) % self.world.plan.brokers());
+        self.metadata_broker.update(|last| (last + 1) % self.brokers);
         let exchange = self.exchange(BrokerId(self.metadata_broker.get() as i32), 12, &request);
         let response = timeout(REQUEST_TIMEOUT / 4, exchange).await??;
         for partition in partitions {

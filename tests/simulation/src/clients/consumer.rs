@@ -12,25 +12,31 @@ use millrace_kafka_client::Code;
 use super::client::{Client, Failure, Target, topic_name};
 use crate::environment::executor::sleep;
 use crate::history::{Check, Place};
+use crate::random;
+use crate::records::{self, Entry};
 use crate::topics::Partition;
-use crate::{random, records};
 
 const MAX_WAIT_MS: i32 = 2000;
-const LATEST_TIMESTAMP: i64 = -1;
+pub(super) const LATEST_TIMESTAMP: i64 = -1;
 pub(super) const EARLIEST_TIMESTAMP: i64 = -2;
 
 impl Client {
     pub(super) async fn keep_consuming(self, partition: Partition, is_read_committed: bool) {
-        let (mut position, is_eager) = (Offset(0), random::percent(30));
+        let mut position = self.history().of(partition).positions[usize::from(is_read_committed)];
+        let is_eager = random::percent(30);
+        // Only a leader reads from the bucket, and a fetch from there returns at most one tiny block.
+        let mut is_catching_up = false;
         loop {
             let replicas = self.metadata(partition).replicas;
-            let target = match !replicas.is_empty() && random::percent(25) {
+            let target = match !replicas.is_empty() && !is_catching_up && random::percent(25) {
                 true => Target::Replica(partition, random::pick(&replicas)),
                 false => Target::Leader(partition),
             };
             match (self.fetch(target, partition, position, is_read_committed).await, target) {
                 (Ok(data), _) => {
-                    position = self.consume(partition, position, is_read_committed, &data)
+                    position = self.consume(partition, position, is_read_committed, &data);
+                    is_catching_up =
+                        self.world.plan.bucket.is_some() && position.0 < data.last_stable_offset;
                 }
                 (Err(Failure::Retriable), _) => {}
                 // A follower that lags is asked in vain. Only the leader's response counts.
@@ -42,7 +48,7 @@ impl Client {
                     return history.report(Check::Lost, Place::Partition(partition), detail);
                 }
             }
-            if !is_eager {
+            if !is_eager && !is_catching_up {
                 sleep(random::millis(0..1500)).await;
             }
         }
@@ -84,7 +90,7 @@ impl Client {
         Ok(Offset(response.topics[0].partitions[0].offset))
     }
 
-    async fn fetch(
+    pub(super) async fn fetch(
         &self,
         target: Target,
         partition: Partition,
@@ -120,11 +126,7 @@ impl Client {
         is_read_committed: bool,
         data: &PartitionData,
     ) -> Offset {
-        let aborted = data.aborted_transactions.iter().flatten();
-        let aborted =
-            Vec::from_iter(aborted.map(|txn| (Offset(txn.first_offset), txn.producer_id.0)));
-        let bytes = data.records.as_deref().unwrap_or_default();
-        let (entries, next) = records::read(bytes, from, is_read_committed.then_some(&aborted));
+        let (entries, next) = read_response(data, from, is_read_committed);
         let mut history = self.history();
         for (offset, entry) in entries {
             history.observe(partition, offset, entry);
@@ -136,4 +138,16 @@ impl Client {
         history.of(partition).positions[usize::from(is_read_committed)] = next;
         next
     }
+}
+
+/// Returns the entries that a consumer at `from` delivers, and its next position.
+pub(super) fn read_response(
+    data: &PartitionData,
+    from: Offset,
+    is_read_committed: bool,
+) -> (Vec<(Offset, Entry)>, Offset) {
+    let aborted = data.aborted_transactions.iter().flatten();
+    let aborted = Vec::from_iter(aborted.map(|txn| (Offset(txn.first_offset), txn.producer_id.0)));
+    let bytes = data.records.as_deref().unwrap_or_default();
+    records::read(bytes, from, is_read_committed.then_some(&aborted))
 }

@@ -7,7 +7,9 @@ use std::time::Duration;
 use millrace_metadata::ClusterSpec;
 use millrace_metadata::proto::mirror::Phase as MirrorPhase;
 use millrace_metadata::proto::{Mirror, Patterns};
-use millrace_rpc::proto::{ApplySpecRequest, DescribeRequest, DescribeResponse, RecoverRequest};
+use millrace_rpc::proto::{
+    ApplySpecRequest, ConfirmRequest, DescribeRequest, DescribeResponse, RecoverRequest,
+};
 use millrace_rpc::{ActiveCoordinatorClient, PeerRole};
 
 use crate::cluster::Cluster;
@@ -24,7 +26,7 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(15);
 
 pub(crate) struct Operator {
-    world: Rc<World>,
+    pub(super) world: Rc<World>,
     cluster: Rc<Cluster>,
     coordinator: ActiveCoordinatorClient,
 }
@@ -32,8 +34,7 @@ pub(crate) struct Operator {
 impl Operator {
     pub(crate) fn new(world: &Rc<World>, cluster: &Rc<Cluster>) -> Operator {
         let process = Process::start(Thread::ROOT, "operator", MachineClock::new());
-        let network =
-            Arc::new(GrpcNetwork { machine: CLIENT_MACHINES[0], role: PeerRole::Operator });
+        let network = Arc::new(GrpcNetwork::new(CLIENT_MACHINES[0], PeerRole::Operator));
         let coordinator = ActiveCoordinatorClient::new(
             cluster.coordinator_addresses(),
             process.runtime(),
@@ -45,6 +46,15 @@ impl Operator {
     pub(crate) async fn describe(&self) -> Option<DescribeResponse> {
         let describe = |mut client: Stub| async move { client.describe(DescribeRequest {}).await };
         Some(self.coordinator.call(TIMEOUT, describe).await.ok()?.into_inner())
+    }
+
+    /// Returns whether the coordinator has accepted the confirmation.
+    pub(super) async fn confirm(&self, confirmation: &str) -> bool {
+        let confirm = |mut client: Stub| {
+            let request = ConfirmRequest { confirmation: confirmation.into() };
+            async move { client.confirm(request).await }
+        };
+        self.coordinator.call(TIMEOUT, confirm).await.is_ok()
     }
 
     /// Declares a mirror of the main cluster's permanent topics, and repeats that until it succeeds.
@@ -80,7 +90,7 @@ impl Operator {
     /// Changes the declared number of brokers. All brokers keep running, so only their replicas move.
     pub(super) async fn keep_resizing(self) {
         let plan = &self.world.plan;
-        let min_brokers = plan.replication_factor.max(plan.internal_replicas());
+        let min_brokers = plan.replication_factor.max(plan.internal_replicas);
         loop {
             sleep(random::millis(1000..15_000)).await;
             if self.world.phase.get() != Phase::RandomFaults {
@@ -88,15 +98,20 @@ impl Operator {
             }
             let broker_count =
                 (min_brokers + random::below(plan.brokers() - min_brokers + 1)) as u32;
-            let spec = ClusterSpec { broker_count, ..plan.main.spec.clone() };
-            let request =
-                ApplySpecRequest { spec: Some((&spec).into()), finalize_after_ms: Some(3000) };
-            let apply = |mut client: Stub| {
-                let request = request.clone();
-                async move { client.apply_spec(request).await }
-            };
-            _ = self.coordinator.call(TIMEOUT, apply).await;
+            self.apply_spec(broker_count).await;
         }
+    }
+
+    /// Declares the cluster's spec once, with this number of brokers.
+    pub(super) async fn apply_spec(&self, broker_count: u32) {
+        let spec = ClusterSpec { broker_count, ..self.cluster.spec.borrow().clone() };
+        let request =
+            ApplySpecRequest { spec: Some((&spec).into()), finalize_after_ms: Some(3000) };
+        let apply = |mut client: Stub| {
+            let request = request.clone();
+            async move { client.apply_spec(request).await }
+        };
+        _ = self.coordinator.call(TIMEOUT, apply).await;
     }
 
     /// Accepts the losses that the coordinator waits for. A patient administrator follows the manual: they wait

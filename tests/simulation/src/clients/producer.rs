@@ -21,13 +21,12 @@ impl Client {
     pub(super) async fn keep_producing(self, partition: Partition) {
         self.history().of(partition).last_batches.insert(self.number, Offset(0));
         self.history().count_success(self.number);
-        let mut number = 0;
         self.while_busy(async {
             while self.pause().await {
                 let (producer_id, mut sequence) = (self.new_producer_id().await, 0);
                 // Now and then the application restarts.
                 while self.pause().await && random::percent(97) {
-                    number += 1;
+                    let number = self.history().next_number(self.number);
                     match self.produce_batch(partition, producer_id, sequence, number).await {
                         Ok(count) => sequence += count,
                         Err(failure) => {
@@ -114,6 +113,9 @@ impl Client {
         for &(key, value) in &written {
             records::add(&mut batch, key, value);
         }
+        if partition == TABLE {
+            self.history().table_in_doubt.extend(&written);
+        }
         let base_offset = self.produce(partition, &batch).await?;
 
         let mut history = self.history();
@@ -123,6 +125,7 @@ impl Client {
             history.observe(partition, base_offset + delta, Entry::Record { key, value });
             if partition == TABLE {
                 history.table.insert(key, value);
+                history.table_in_doubt.remove(&(key, value));
             }
         }
         Ok(written.len() as i32)

@@ -29,11 +29,13 @@ use super::consumer::EARLIEST_TIMESTAMP;
 use crate::environment::executor::{now, sleep};
 use crate::environment::process::time_of_day;
 use crate::history::{Check, Place};
+use crate::plan::Restore;
 use crate::topics::{BACKFILL, OFFSETS, PERMANENT, Partition, SCRATCH, TRANSACTIONS};
 use crate::world::Phase;
 use crate::{random, records};
 
 const TOPIC_RESOURCE: i8 = 2;
+const DELETE_CONFIG: i8 = 1;
 const BACKFILL_AGE_MS: i64 = 30 * 86_400_000;
 /// Retention leaves a record alone for this long after its append, however old its timestamp is.
 const MIN_RETENTION: Duration = Duration::from_secs(5 * 60);
@@ -94,11 +96,21 @@ impl Client {
         &self,
         topic: &'static str,
         key: &'static str,
-        value: i64,
+        value: impl ToString,
     ) {
         let config = AlterableConfig::default()
             .with_name(key.into())
             .with_value(Some(value.to_string().into()));
+        self.alter_topic_config(topic, config).await;
+    }
+
+    pub(crate) async fn reset_topic_config(&self, topic: &'static str, key: &'static str) {
+        let config =
+            AlterableConfig::default().with_name(key.into()).with_config_operation(DELETE_CONFIG);
+        self.alter_topic_config(topic, config).await;
+    }
+
+    async fn alter_topic_config(&self, topic: &'static str, config: AlterableConfig) {
         let resource = AlterConfigsResource::default()
             .with_resource_type(TOPIC_RESOURCE)
             .with_resource_name(topic.into())
@@ -130,7 +142,9 @@ impl Client {
 
     /// Keeps the records that a consumer has yet to read, and each producer's last batch.
     pub(super) async fn keep_deleting_records(self, partition: Partition) {
-        let is_active = random::percent(50);
+        // A deletion would take records from under a drill, whose backup the history could then not describe.
+        let has_drill = matches!(self.world.plan.restore(), Some(Restore::Drill(_)));
+        let is_active = random::percent(50) && !has_drill;
         while is_active && self.pause().await {
             let below = {
                 let mut history = self.history();
@@ -190,7 +204,7 @@ impl Client {
             let partition = random::pick(&PERMANENT);
             let is_internal = [OFFSETS, TRANSACTIONS].contains(&partition);
             let replicas =
-                if is_internal { plan.internal_replicas() } else { plan.replication_factor };
+                if is_internal { plan.internal_replicas } else { plan.replication_factor };
             let replicas = (replicas + random::pick(&[0, 0, 1])).min(plan.brokers());
             let target = random::distinct(replicas, plan.brokers());
             let target = Vec::from_iter(target.into_iter().map(|broker| BrokerId(broker as i32)));

@@ -16,11 +16,12 @@ use millrace_kafka_wire::batch::BatchBuilder;
 use super::client::{Client, Failure, Target, topic_name};
 use super::group_member::{FIRST_OFFSET, group_id};
 use super::producer::PRODUCE_VERSION;
-use crate::environment::executor::sleep;
+use crate::environment::executor::{now, sleep};
 use crate::history::{Check, Place, TRANSACTIONAL_PRODUCERS, Transaction};
 use crate::random;
 use crate::records::{self, Entry, RecordId};
 use crate::topics::{LEDGERS, OFFSETS, Partition, TRANSACTIONS, WRITTEN};
+use crate::world::Phase;
 
 const TRANSACTION_TIMEOUT_MS: i32 = 6000;
 const TRANSACTION_COORDINATOR: Target = Target::Leader(TRANSACTIONS);
@@ -35,6 +36,10 @@ pub(crate) fn table_key(client: u8) -> u8 {
     client + 100
 }
 
+pub(crate) fn is_transactional_key(key: u8) -> bool {
+    TRANSACTIONAL_PRODUCERS.map(table_key).any(|other| other == key)
+}
+
 #[derive(Clone, Copy)]
 struct Session {
     id: ProducerId,
@@ -47,7 +52,8 @@ impl Client {
     pub(super) async fn keep_transacting(self) {
         self.history().count_success(self.number);
         let bumps_epoch = random::percent(70);
-        let (mut number, mut session, mut previous) = (0, None, None);
+        let (mut session, mut previous) = (None, None);
+        self.history().transactional_producers += 1;
         self.while_busy(async {
             while self.pause().await {
                 if session.is_none() {
@@ -55,17 +61,22 @@ impl Client {
                 }
                 previous = session.filter(|_| random::percent(50));
                 let Some(current) = session else { continue };
-                number += 1;
                 // Without epoch bumps, only a new session protects a producer from its own late requests.
-                session = self.run_transaction(current, number).await.filter(|_| bumps_epoch);
+                session = self.run_transaction(current).await.filter(|_| bumps_epoch);
             }
         })
         .await;
+        // A producer that has outlived its cluster tries to go on in the restored one.
+        if let Some(session) = session.filter(|_| self.world.phase.get() == Phase::Destroyed) {
+            self.run_transaction(session).await;
+        }
+        self.history().transactional_producers -= 1;
     }
 
     /// Returns the session for the next transaction, or `None` if the producer has failed or crashed.
-    async fn run_transaction(&self, session: Session, number: u16) -> Option<Session> {
+    async fn run_transaction(&self, session: Session) -> Option<Session> {
         let client = self.number;
+        let number = self.history().next_number(client);
         let mut transaction = Transaction { commits_offset: random::percent(50), ..<_>::default() };
         let mut partitions = vec![random::pick(&LEDGERS)];
         partitions.extend(WRITTEN.into_iter().filter(|_| random::percent(50)));
@@ -92,7 +103,10 @@ impl Client {
         let next = self.end_transaction(session, is_commit).await.ok()?;
         let mut history = self.history();
         history.count_success(client);
-        history.commits.entry((client, number)).and_modify(|commit| commit.is_acknowledged = true);
+        history
+            .commits
+            .entry((client, number))
+            .and_modify(|commit| commit.acknowledged_at = Some(now()));
         Some(next)
     }
 
@@ -134,6 +148,10 @@ impl Client {
         let version = PRODUCE_VERSION + i16::from(session.bumps_epoch);
         let name = Some(transactional_id(self.number));
         let sent = self.produce_in(name, version, partition, &batch, -1).await;
+        if self.world.phase.get() == Phase::Destroyed {
+            // The restored cluster may lack earlier records, and it reuses their offsets.
+            return sent.map(drop);
+        }
         if sent == Err(Failure::Rejected(Code::OutOfOrderSequenceNumber)) {
             let detail = format!("{id:?} is rejected as out of order");
             self.history().report(Check::Lost, Place::Partition(partition), detail);

@@ -8,7 +8,7 @@ use millrace_broker::{KafkaServer, Listener};
 use millrace_broker_runtime::memory::MemoryBudgets;
 use millrace_broker_runtime::replica::Replicas;
 use millrace_broker_runtime::storage::Volume;
-use millrace_broker_runtime::{BrokerRuntime, Config, Environment, MetadataCache};
+use millrace_broker_runtime::{BrokerRuntime, Config, Environment, MetadataCache, TierLimits};
 use millrace_disk::{Disk, MemoryDisk};
 use millrace_ids::{BrokerId, PartitionId, VolumeId};
 use millrace_log::Log;
@@ -17,6 +17,7 @@ use millrace_rpc::PeerRole;
 use tokio_util::sync::CancellationToken;
 
 use super::host::Host;
+use crate::environment::bucket::{BucketAccess, BucketServer};
 use crate::environment::disk::{DATA_DIRECTORY, Device, MemorySpillFile, Mount};
 use crate::environment::grpc::{self, GrpcNetwork};
 use crate::environment::network::{self, GRPC_PORT, KAFKA_PORT, Server};
@@ -116,6 +117,8 @@ impl BrokerHost {
         &self,
         process: Process,
         coordinators: Vec<String>,
+        bucket: Arc<BucketServer>,
+        tier: TierLimits,
     ) -> Result<(), String> {
         let machine = self.host.machine;
         let device = Arc::downgrade(&self.device());
@@ -132,13 +135,14 @@ impl BrokerHost {
         .map_err(|error| error.to_string())?;
         let environment = Environment {
             runtime: process.runtime(),
-            network: Arc::new(GrpcNetwork { machine, role: PeerRole::Broker }),
+            network: Arc::new(GrpcNetwork::new(machine, PeerRole::Broker)),
             source_connector: Arc::new(TcpConnector(machine)),
+            buckets: Arc::new(BucketAccess { machine, server: bucket }),
             log_disk: disk.clone(),
             reserve_disk: disk,
             spill_file: Box::new(MemorySpillFile::default()),
         };
-        let config = self.config(coordinators);
+        let config = self.config(coordinators, tier);
         let broker = BrokerRuntime::start(environment, config, volume);
 
         let listener = Arc::new(Listener::plaintext(PLAIN_LISTENER));
@@ -177,7 +181,7 @@ impl BrokerHost {
         result
     }
 
-    fn config(&self, coordinators: Vec<String>) -> Config {
+    fn config(&self, coordinators: Vec<String>, tier: TierLimits) -> Config {
         let kafka_address = self.host.machine.address(KAFKA_PORT);
         let listener = AdvertisedListener {
             name: PLAIN_LISTENER.into(),
@@ -203,6 +207,7 @@ impl BrokerHost {
             rack: None,
             mirror_credentials: None,
             memory,
+            tier,
             max_uncheckpointed_bytes: random::pick(&[64 << 10, 1 << 30]),
             max_format_level: self.host.max_format_level.get(),
         }

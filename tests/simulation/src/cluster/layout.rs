@@ -11,6 +11,8 @@ pub(crate) enum Role {
     Mirror,
     /// A cluster that was started from copies of the main cluster's volumes.
     Clone,
+    /// A cluster that restores from the main cluster's bucket while the main cluster is alive.
+    Drill,
 }
 
 const MACHINES_PER_CLUSTER: u8 = 20;
@@ -18,7 +20,7 @@ const FIRST_COORDINATOR: u8 = 10;
 const STORE: u8 = 19;
 
 impl Role {
-    pub(super) fn broker(self, index: usize) -> Machine {
+    pub(crate) fn broker(self, index: usize) -> Machine {
         self.machine(index as u8)
     }
 
@@ -40,6 +42,7 @@ impl Role {
             Role::Main => format!("{kind} {index}"),
             Role::Mirror => format!("mirror {kind} {index}"),
             Role::Clone => format!("clone {kind} {index}"),
+            Role::Drill => format!("drill {kind} {index}"),
         }
     }
 

@@ -1,11 +1,12 @@
 //! The brokers, the coordinators and the store of one cluster.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_coordinator_runtime::Config;
+use millrace_broker_runtime::TierLimits;
+use millrace_coordinator_runtime::{BackupLimits, Config};
 use millrace_disk::MemoryDisk;
 use millrace_ids::BrokerId;
 use millrace_metadata::{BrokerStatus, ClusterSpec, ClusterState, FormatLevel};
@@ -15,6 +16,7 @@ use super::broker::BrokerHost;
 use super::coordinator;
 use super::host::Host;
 use super::layout::{Role, grpc_addresses};
+use crate::environment::bucket::BucketServer;
 use crate::environment::disk::Device;
 use crate::environment::executor::Thread;
 use crate::environment::network::GRPC_PORT;
@@ -31,15 +33,20 @@ pub(crate) struct ClusterPlan {
     pub(crate) max_fsync_ms: u64,
     /// The newest format level that the processes support at first.
     pub(crate) format_level: FormatLevel,
+    pub(crate) tier: TierLimits,
+    pub(crate) backup: BackupLimits,
 }
 
 pub(crate) struct Cluster {
     pub(crate) role: Role,
     pub(crate) plan: ClusterPlan,
+    /// The spec with which a coordinator starts.
+    pub(crate) spec: RefCell<ClusterSpec>,
     /// A broker's id is its index here.
     pub(crate) brokers: Vec<BrokerHost>,
     pub(crate) coordinators: Vec<Host>,
     pub(crate) store: Arc<StoreServer>,
+    bucket: Arc<BucketServer>,
     /// The highest format level that was ever stored. An older release can no longer run.
     pub(crate) finalized_level: Cell<FormatLevel>,
     /// Ending this thread ends the whole cluster.
@@ -51,6 +58,8 @@ impl Cluster {
     pub(crate) fn new(
         role: Role,
         plan: ClusterPlan,
+        bucket: Arc<BucketServer>,
+        parent: Thread,
     ) -> (Rc<Cluster>, mpsc::UnboundedReceiver<StoredWrite>) {
         let host = |machine, kind, index| {
             Host::new(machine, role.process_name(kind, index), plan.format_level)
@@ -72,7 +81,9 @@ impl Cluster {
             coordinators: coordinators.collect(),
             store: StoreServer::new(role.store(), write_sender),
             finalized_level: Cell::new(FormatLevel::V1),
-            thread: Thread::ROOT.child(),
+            bucket,
+            thread: parent.child(),
+            spec: RefCell::new(plan.spec.clone()),
             plan,
         };
         (Rc::new(cluster), writes)
@@ -87,7 +98,9 @@ impl Cluster {
                     async move {
                         let broker = &cluster.brokers[index];
                         cluster.upgrade_if_finalized(&broker.host);
-                        broker.run(process, cluster.coordinator_addresses()).await
+                        let (coordinators, bucket) =
+                            (cluster.coordinator_addresses(), cluster.bucket.clone());
+                        broker.run(process, coordinators, bucket, cluster.plan.tier).await
                     }
                 };
                 cluster.brokers[index].host.supervise(cluster.thread, main).await;
@@ -103,6 +116,7 @@ impl Cluster {
                         process,
                         cluster.coordinator_config(host),
                         cluster.store.clone(),
+                        cluster.bucket.clone(),
                     )
                 };
                 host.supervise(cluster.thread, main).await;
@@ -168,7 +182,9 @@ impl Cluster {
             listen: host.machine.address(GRPC_PORT),
             peers: if has_standby { self.coordinator_addresses() } else { Vec::new() },
             brokers: grpc_addresses(self.brokers.iter().map(|broker| broker.host.machine)),
-            spec: Some(self.plan.spec.clone()),
+            spec: Some(self.spec.borrow().clone()),
+            confirmation: String::new(),
+            backup: self.plan.backup,
             finalize_after: Some(FINALIZE_AFTER),
             health_check_interval: HEALTH_CHECK_INTERVAL,
             max_format_level: host.max_format_level.get(),

@@ -6,6 +6,7 @@ use std::future::{pending, ready};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
@@ -33,12 +34,21 @@ pub(crate) struct GrpcNetwork {
     pub(crate) machine: Machine,
     /// The role that the process's certificate would prove.
     pub(crate) role: PeerRole,
+    /// Each step of a backup round waits up to this long, so that transactions can end between the steps.
+    pub(crate) max_backup_delay: Duration,
+}
+
+impl GrpcNetwork {
+    pub(crate) fn new(machine: Machine, role: PeerRole) -> GrpcNetwork {
+        GrpcNetwork { machine, role, max_backup_delay: Duration::ZERO }
+    }
 }
 
 #[derive(Clone, Debug)]
 struct GrpcChannel {
     route: Route,
     role: PeerRole,
+    max_backup_delay: Duration,
     class: TrafficClass,
     /// The thread of the service that the channel has connected to.
     connected_to: Arc<Mutex<Option<Thread>>>,
@@ -54,7 +64,14 @@ pub(crate) fn service(thread: Thread, service: impl GrpcService) -> Service {
 impl Network for GrpcNetwork {
     fn dial(&self, address: SocketAddr, _peer: PeerRole, class: TrafficClass) -> Channel {
         let route = (self.machine, Machine::at(address));
-        Channel::new(GrpcChannel { route, role: self.role, class, connected_to: Arc::default() })
+        let GrpcNetwork { role, max_backup_delay, .. } = *self;
+        Channel::new(GrpcChannel {
+            route,
+            role,
+            max_backup_delay,
+            class,
+            connected_to: Arc::default(),
+        })
     }
 
     fn resolve<'a>(&'a self, names: &'a [String]) -> BoxFuture<'a, Vec<SocketAddr>> {
@@ -94,6 +111,9 @@ impl GrpcChannel {
     async fn call(self, request: Request<Body>) -> io::Result<Response<Body>> {
         if !self.connected_to.lock().is_some_and(Thread::is_alive) {
             handshake(self.route).await?;
+        }
+        if request.uri().path().ends_with("/BackUp") {
+            sleep(self.max_backup_delay * random::below(100) as u32 / 100).await;
         }
         let (mut head, mut body) = request.into_parts();
         head.extensions.insert(PeerRoles::only(self.role));

@@ -20,6 +20,12 @@ pub(crate) fn time_of_day() -> Timestamp {
     Timestamp(FIRST_TIME_OF_DAY_MS + now().0.as_millis() as i64)
 }
 
+/// Returns the earliest moment at which a machine's clock can have shown `time`.
+pub(crate) fn earliest_moment(time: Timestamp) -> Moment {
+    let elapsed_ms = time.0 - FIRST_TIME_OF_DAY_MS - MAX_SKEW_MS as i64;
+    Moment(Duration::from_millis(elapsed_ms.max(0) as u64))
+}
+
 /// The clocks of one boot of one machine.
 #[derive(Clone, Debug)]
 pub(crate) struct MachineClock {

@@ -152,6 +152,12 @@ pub(crate) fn reset_some_connections() {
     }
 }
 
+pub(crate) fn reset_all_connections() {
+    for pipe in all_pipes() {
+        pipe.lock().fail(ErrorKind::ConnectionReset);
+    }
+}
+
 fn all_pipes() -> Vec<Arc<Mutex<Pipe>>> {
     WIRES.with_borrow(|wires| wires.pipes.iter().filter_map(Weak::upgrade).collect())
 }

@@ -19,6 +19,8 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Debug)]
 pub(crate) struct StoreServer {
     pub(crate) machine: Machine,
+    /// This stands for the StreamCluster's uid, which no rollback changes.
+    deployment_id: String,
     content: Mutex<Content>,
     writes: mpsc::UnboundedSender<StoredWrite>,
 }
@@ -46,11 +48,17 @@ impl StoreServer {
         machine: Machine,
         writes: mpsc::UnboundedSender<StoredWrite>,
     ) -> Arc<StoreServer> {
-        Arc::new(StoreServer { machine, content: Mutex::default(), writes })
+        let deployment_id = format!("{:016x}", random::any());
+        Arc::new(StoreServer { machine, deployment_id, content: Mutex::default(), writes })
     }
 
     pub(crate) fn state(&self) -> Arc<ClusterState> {
         self.content.lock().history.last().cloned().unwrap_or_default()
+    }
+
+    /// Returns the oldest state that has topics.
+    pub(crate) fn first_state_with_topics(&self) -> Option<Arc<ClusterState>> {
+        self.content.lock().history.iter().find(|state| state.topics().next().is_some()).cloned()
     }
 
     /// Makes `state` the oldest state that a backup can bring back, and the current one.
@@ -157,6 +165,10 @@ impl StoreClient {
 }
 
 impl Store for StoreClient {
+    async fn deployment_id(&mut self) -> Result<String, StoreError> {
+        self.call(|server| Some(server.deployment_id.clone())).await
+    }
+
     async fn read(&mut self) -> Result<Arc<ClusterState>, StoreError> {
         let read = |server: &StoreServer| Some((server.state(), server.content.lock().version));
         let (state, version) = self.call(read).await?;

@@ -22,6 +22,8 @@ pub(super) struct Budget {
     victims: BTreeMap<usize, DataLoss>,
     is_store_rolled_back: bool,
     has_corrupt_metadata: bool,
+    /// The followers of a restored cluster may not have copied from their leaders yet.
+    pub(super) is_restoring: bool,
     /// The brokers on whose disk an error is being injected. A disk has one such fault at a time.
     pub(super) failing_disks: BTreeSet<usize>,
     /// This many crashes have chosen their broker, which still runs and may look healthy.
@@ -37,6 +39,7 @@ impl Budget {
             victims: BTreeMap::new(),
             is_store_rolled_back: false,
             has_corrupt_metadata: false,
+            is_restoring: false,
             failing_disks: BTreeSet::new(),
             pending_crashes: 0,
         }
@@ -76,6 +79,11 @@ impl Budget {
         is_allowed
     }
 
+    /// A restored partition starts with its leader as its only in-sync replica, which it cannot spare.
+    pub(super) fn allow_other_volume(&mut self, cluster: &Cluster) -> bool {
+        !self.is_restoring || self.replenish(cluster)
+    }
+
     pub(super) fn allow_corrupt_metadata(&mut self, cluster: &Cluster) -> bool {
         self.replenish(cluster);
         self.has_corrupt_metadata |= !self.is_store_rolled_back;
@@ -90,6 +98,7 @@ impl Budget {
         if is_in_sync {
             self.victims.retain(|_, loss| *loss == DataLoss::Latent);
             self.is_store_rolled_back = false;
+            self.is_restoring = false;
         }
         is_in_sync
     }

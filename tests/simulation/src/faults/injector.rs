@@ -5,16 +5,19 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use millrace_backup::keys::OWNER;
 use millrace_disk::{InjectedFault, MemoryDisk};
 use millrace_metadata::FormatLevel;
 use tokio::sync::mpsc;
 
+use super::bucket;
 use super::budget::{Budget, DataLoss};
 use super::corruption::{self, CorruptBatches};
 use super::kinds::Fault;
 use crate::cluster::{BrokerHost, Cluster, ClusterPlan, Host, Role};
+use crate::environment::bucket::{BUCKET_MACHINE, BucketFailure};
 use crate::environment::disk::Device;
-use crate::environment::executor::{Thread, now, sleep};
+use crate::environment::executor::{now, sleep};
 use crate::environment::network::{miss_keepalives, partition, routes_between};
 use crate::environment::socket::{self, Machine};
 use crate::history::{Check, Place};
@@ -37,51 +40,73 @@ struct Injector {
     has_cloned: Cell<bool>,
 }
 
-/// Returns the faults that happened, once the last of them has ended.
-pub(crate) async fn inject_random_faults(world: &Rc<World>) -> Vec<Fault> {
-    let plan = &world.plan;
-    let mut kinds = vec![random::pick(Fault::ALL)];
-    kinds.extend(Fault::ALL.iter().filter(|_| random::percent(plan.fault_kind_share)));
-    let weight = kinds.len().div_ceil(2);
-    if plan.damage == Damage::ScatteredCorruption {
-        kinds.extend([Fault::CorruptBatch].repeat(2 * weight));
-    }
-    if plan.main.format_level < FormatLevel::NEWEST {
-        kinds.extend([Fault::ChangeRelease].repeat(weight));
-    }
-    let injectors = Vec::from_iter(world.clusters().map(|cluster| {
-        Rc::new(Injector {
-            world: world.clone(),
-            cluster: cluster.clone(),
-            budget: RefCell::new(Budget::new(plan)),
-            corrupt_batches: RefCell::default(),
-            wrong_clock: random::below(cluster.hosts().count()),
-            has_cloned: Cell::new(false),
-        })
-    }));
+/// The random faults of one world, which share its budget.
+pub(crate) struct RandomFaults {
+    pub(crate) world: Rc<World>,
+    injectors: Vec<Rc<Injector>>,
+}
 
-    let thread = Thread::ROOT.named_child("fault");
-    let (sender, mut ended) = mpsc::unbounded_channel();
-    let last_start = now() + plan.fault_period;
-    while now() < last_start {
-        sleep(random::millis(1..plan.max_fault_gap_ms)).await;
-        let (injector, fault, sender) =
-            (random::pick(&injectors), random::pick(&kinds), sender.clone());
-        let max_span_ms = random::pick(&[100, 1000, 2000, 4000, 6000, 15_000]);
-        let span = random::millis(0..max_span_ms);
-        thread.spawn(async move {
-            if injector.inject(fault, span).await.is_some() {
-                tracing::info!(?fault, "the fault has ended");
-                _ = sender.send(fault);
-            }
-        });
+impl RandomFaults {
+    pub(crate) fn new(world: Rc<World>) -> RandomFaults {
+        let injectors = Vec::from_iter(world.clusters().map(|cluster| {
+            Rc::new(Injector {
+                world: world.clone(),
+                cluster: cluster.clone(),
+                budget: RefCell::new(Budget::new(&world.plan)),
+                corrupt_batches: RefCell::default(),
+                wrong_clock: random::below(cluster.hosts().count()),
+                has_cloned: Cell::new(false),
+            })
+        }));
+        RandomFaults { world, injectors }
     }
-    drop(sender);
-    let mut faults = Vec::new();
-    while let Some(fault) = ended.recv().await {
-        faults.push(fault);
+
+    /// Returns once the last fault has ended.
+    pub(crate) async fn inject(&self) {
+        self.inject_some(|fault| self.world.plan.bucket.is_some() || !fault.needs_bucket()).await;
     }
-    faults
+
+    /// The checks of a restore need the store's first state, and the settings that the backup has.
+    pub(crate) async fn inject_into_restore(&self) {
+        let excluded = [Fault::StoreRolledBack, Fault::CloneCluster, Fault::TieringDisabled];
+        self.injectors.iter().for_each(|injector| injector.budget.borrow_mut().is_restoring = true);
+        self.inject_some(|fault| !excluded.contains(fault)).await;
+    }
+
+    async fn inject_some(&self, is_possible: impl Fn(&Fault) -> bool) {
+        let RandomFaults { world, injectors } = self;
+        let plan = &world.plan;
+        let possible = Vec::from_iter(Fault::ALL.iter().copied().filter(is_possible));
+        let mut kinds = vec![random::pick(&possible)];
+        kinds.extend(possible.iter().filter(|_| random::percent(plan.fault_kind_share)));
+        let weight = kinds.len().div_ceil(2);
+        if plan.damage == Damage::ScatteredCorruption {
+            kinds.extend([Fault::CorruptBatch].repeat(2 * weight));
+        }
+        if plan.main.format_level < FormatLevel::NEWEST {
+            kinds.extend([Fault::ChangeRelease].repeat(weight));
+        }
+
+        let thread = world.thread.named_child("fault");
+        let (sender, mut ended) = mpsc::unbounded_channel::<()>();
+        let last_start = now() + plan.fault_period;
+        while now() < last_start {
+            sleep(random::millis(1..plan.max_fault_gap_ms)).await;
+            let (injector, fault, sender) =
+                (random::pick(injectors), random::pick(&kinds), sender.clone());
+            let max_span_ms = random::pick(&[100, 1000, 2000, 4000, 6000, 15_000]);
+            let span = random::millis(0..max_span_ms);
+            thread.spawn(async move {
+                if injector.inject(fault, span).await.is_some() {
+                    tracing::info!(?fault, "the fault has ended");
+                    injector.world.faults.borrow_mut().push(fault);
+                }
+                drop(sender);
+            });
+        }
+        drop(sender);
+        ended.recv().await;
+    }
 }
 
 impl Injector {
@@ -187,8 +212,33 @@ impl Injector {
                 sleep(span).await;
             }
             Fault::StoreRolledBack => cluster.store.roll_back(),
+            Fault::BucketUnreachable => {
+                let victims = if random::percent(50) { machines } else { vec![host.machine] };
+                partition(&routes_between(&[BUCKET_MACHINE], &victims), span).await;
+            }
+            Fault::BucketOutage => self.fail_bucket(BucketFailure::Outage, host, span).await,
+            Fault::BucketDeniesAccess => {
+                self.fail_bucket(BucketFailure::AccessDenied, host, span).await
+            }
+            Fault::BucketThrottles => self.fail_bucket(BucketFailure::Throttling, host, span).await,
+            Fault::BucketLosesResponses => {
+                self.fail_bucket(BucketFailure::LostResponses, host, span).await
+            }
+            Fault::BucketWritesLate => {
+                self.fail_bucket(BucketFailure::LateWrites, host, span).await
+            }
+            Fault::DamagedObject => bucket::damage_object(&self.world)?,
+            Fault::OlderManifest => bucket::restore_older_manifest(&self.world)?,
+            Fault::TieringDisabled => bucket::disable_tiering(&self.world, span).await?,
         }
         Some(())
+    }
+
+    /// Fails the requests of all machines, or only those of `host`.
+    async fn fail_bucket(&self, failure: BucketFailure, host: &Host, span: Duration) {
+        let victim = random::percent(40).then_some(host.machine);
+        self.world.bucket.fail_until(failure, victim, now() + span);
+        sleep(span).await;
     }
 
     /// Returns the index of the broker that the fault is to strike, if the budget allows the fault.
@@ -198,8 +248,11 @@ impl Injector {
         let any = random::below(cluster.brokers.len());
         match fault {
             Fault::PowerCut | Fault::PowerCutAll if plan.flushes => Some(any),
-            Fault::PowerCutAll => (!plan.is_within_budget()).then_some(any),
+            Fault::PowerCutAll | Fault::DamagedObject | Fault::OlderManifest => {
+                (!plan.is_within_budget()).then_some(any)
+            }
             Fault::CorruptBatch if plan.damage == Damage::ScatteredCorruption => Some(any),
+            Fault::NewVolume | Fault::OlderSnapshot if !budget.allow_other_volume(cluster) => None,
             Fault::PowerCut | Fault::NewVolume => {
                 budget.choose_victim(cluster, any, DataLoss::Evident)
             }
@@ -305,11 +358,14 @@ impl Injector {
     /// Runs a second cluster from snapshots of all volumes, on the same network.
     async fn run_clone(&self, span: Duration) -> Option<()> {
         let original = &self.cluster;
-        if original.role != Role::Main || self.has_cloned.replace(true) {
+        let (spec, bucket) = (original.spec.borrow().clone(), self.world.bucket.clone());
+        // A bucket without an owner rightly goes to whichever cluster claims it first.
+        let is_unclaimed = spec.object_storage.is_some() && bucket.read(OWNER).is_none();
+        if original.role != Role::Main || is_unclaimed || self.has_cloned.replace(true) {
             return None;
         }
-        let plan = ClusterPlan { format_level: FormatLevel::NEWEST, ..original.plan.clone() };
-        let (clone, _) = Cluster::new(Role::Clone, plan);
+        let plan = ClusterPlan { spec, format_level: FormatLevel::NEWEST, ..original.plan.clone() };
+        let (clone, _) = Cluster::new(Role::Clone, plan, bucket, self.world.thread);
         for (copy, broker) in clone.brokers.iter().zip(&original.brokers) {
             copy.replace_device(self.snapshot(broker));
         }

@@ -41,4 +41,19 @@ faults! {
     StoreUnreachable,
     StoreLosesResponses,
     StoreRolledBack,
+    BucketUnreachable,
+    BucketOutage,
+    BucketDeniesAccess,
+    BucketThrottles,
+    BucketLosesResponses,
+    BucketWritesLate,
+    DamagedObject,
+    OlderManifest,
+    TieringDisabled,
+}
+
+impl Fault {
+    pub(super) fn needs_bucket(self) -> bool {
+        self >= Fault::BucketUnreachable
+    }
 }

@@ -10,7 +10,7 @@ use crate::log_end::LogEnd;
 use crate::losses::{LostRanges, lost_range};
 
 /// Adds the certain or possible loss of an election that needed no administrator override.
-pub(crate) fn describe_automatic_election(
+pub(super) fn describe_automatic_election(
     lost: &mut LostRanges,
     topic: &Topic,
     id: PartitionId,
@@ -37,7 +37,7 @@ pub(crate) fn describe_automatic_election(
 
 /// Adds the possible loss at the offsets for which only the new leader has records. Returns the
 /// offset of the election's truncation, which is otherwise `first_lost`.
-pub(crate) fn add_unconfirmed(
+pub(super) fn add_unconfirmed(
     lost: &mut LostRanges,
     topic: &Topic,
     id: PartitionId,
@@ -60,7 +60,7 @@ pub(crate) fn add_unconfirmed(
 ///
 /// That is usually its end. But a log on a volume that was absent during an earlier unclean election
 /// can have other records at the offsets that the partition has reused since.
-pub(crate) fn first_lost_offset(
+pub(super) fn first_lost_offset(
     state: &ClusterState,
     partition: &Partition,
     broker: BrokerId,

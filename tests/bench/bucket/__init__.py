@@ -1,0 +1,1 @@
+"""Object storage against SeaweedFS. See docs/reference/performance.md."""
