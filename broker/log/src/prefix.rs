@@ -7,9 +7,9 @@ use std::fmt;
 use std::ops::Range;
 
 use bytes::Bytes;
-use millrace_ids::Offset;
+use millrace_ids::{Offset, Timestamp};
 
-use crate::encoding::{DecodeError, Encoder, Section, Sections};
+use crate::encoding::{DecodeError, Encoder, Section, Sections, get_time, put_time};
 use crate::epochs::LeaderEpochs;
 use crate::error::LogError;
 use crate::flush::store_checkpoint;
@@ -32,11 +32,12 @@ pub struct RemoteHistory {
 }
 
 impl RemoteHistory {
-    /// Returns a history whose leader epochs and producers are unknown.
+    /// Returns a history whose leader epochs, producers and timestamps are unknown.
     pub fn without_state(offsets: Range<Offset>) -> RemoteHistory {
         let sections = [Section::LeaderEpochs, Section::Producers].into_iter();
         let encoder = sections
-            .fold(Encoder::new(PREFIX_MAGIC), |encoder, section| encoder.section(section, |_| {}));
+            .fold(Encoder::new(PREFIX_MAGIC), |encoder, section| encoder.section(section, |_| {}))
+            .section(Section::RemoteHistory, |out| put_time(out, None));
         RemoteHistory {
             log_start_offset: offsets.start,
             end_offset: offsets.end,
@@ -57,6 +58,7 @@ impl fmt::Debug for RemoteHistory {
 pub struct PrefixJob {
     epochs: LeaderEpochs,
     producers: Producers,
+    newest_timestamp: Option<Timestamp>,
     end_offset: Offset,
 }
 
@@ -65,7 +67,13 @@ impl Log {
     pub fn plan_prefix(&self, end_offset: Offset) -> PrefixJob {
         let mut epochs = self.state.epochs.clone();
         epochs.truncate(end_offset);
-        PrefixJob { epochs, producers: self.state.producers.packed_copy(), end_offset }
+        let newest_timestamp = self.state.newest_timestamp_below(end_offset);
+        PrefixJob {
+            epochs,
+            producers: self.state.producers.packed_copy(),
+            newest_timestamp,
+            end_offset,
+        }
     }
 
     /// Makes an empty log at offset 0 continue `history`. It blocks on the disk. A crash leaves
@@ -98,7 +106,8 @@ impl PrefixJob {
             .section(Section::LeaderEpochs, |out| self.epochs.encode(out))
             .section(Section::Producers, |out| {
                 self.producers.encode_before(self.end_offset, max_producers, out)
-            });
+            })
+            .section(Section::RemoteHistory, |out| put_time(out, self.newest_timestamp));
         self.producers.check_readable()?;
         Ok(encoder.finish().into())
     }
@@ -117,6 +126,7 @@ fn decode(history: &RemoteHistory, memory: &ProducerStateMemory) -> Result<LogSt
         producers: Producers::decode_before(&sections, end_offset, memory)?,
         requested_log_start_offset: log_start_offset,
         has_remote_history: true,
+        remote_newest_timestamp: get_time(&mut sections.get(Section::RemoteHistory)?)?,
         ..LogState::empty_at(end_offset)
     })
 }

@@ -44,7 +44,10 @@ impl Log {
             |segment: &&Segment| segment.size_bytes() > 0 && segment.end_offset() <= below;
         let count = state.segments.iter().take_while(is_evictable).count();
         let log_start_offset = state.log_start_offset();
-        if state.segments[..count].last().is_some_and(|last| last.end_offset() > log_start_offset) {
+        if let Some(last) = state.segments[..count].last()
+            && last.end_offset() > log_start_offset
+        {
+            state.remote_newest_timestamp = state.newest_timestamp_below(last.end_offset());
             state.requested_log_start_offset = log_start_offset;
             state.has_remote_history = true;
             state.drop_segments(count, &self.directory);

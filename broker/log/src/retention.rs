@@ -13,6 +13,7 @@ use crate::file_name::FileName;
 use crate::flush::FlushJob;
 use crate::log::Log;
 use crate::segment::Segment;
+use crate::state::LogState;
 
 /// A segment does not expire by time until its last append is this old, or `retention.ms` old if
 /// that is shorter. Replayed records carry old timestamps, and their consumers still need time to
@@ -82,8 +83,8 @@ impl Log {
 
     /// Drops the oldest segments that end at or before `below`. It first drops segments while their
     /// records are deleted or at least `bytes` would remain, and then while they are older than
-    /// `age`. The active segment may be dropped too. No segment expires while older records are in
-    /// the bucket.
+    /// `age`. The active segment may be dropped too. A segment expires only together with all older
+    /// records in the bucket, so a volume is freed even without a leader or a reachable bucket.
     ///
     /// The log start offset advances at once, and the returned job removes the files. Idle
     /// producers also expire here. `now` must be the earliest that the cluster's time can be.
@@ -96,10 +97,16 @@ impl Log {
     ) -> Option<RetentionJob> {
         self.release_saved();
         self.state.producers.expire(now);
-        if !self.state.has_remote_history {
-            let count = self.count_expired(age, bytes, below, now);
-            self.state.drop_segments(count, &self.directory);
-        }
+        let LogState { has_remote_history, remote_newest_timestamp, .. } = self.state;
+        let is_history_expired = |age: &Duration| {
+            remote_newest_timestamp.is_some_and(|newest| is_older_than(*age, newest, now))
+        };
+        let has_excess_bytes = self.count_expired(None, bytes, below, now) > 0;
+        let age =
+            age.filter(|age| !has_remote_history || has_excess_bytes || is_history_expired(age));
+        let count = self.count_expired(age, bytes, below, now);
+        self.state.has_remote_history &= count == 0;
+        self.state.drop_segments(count, &self.directory);
         self.check_invariants();
 
         let start = self.state.first_stored_offset;

@@ -9,7 +9,7 @@ use crate::boundary::BatchBoundary;
 use crate::compaction_history::CompactionHistory;
 use crate::directory::LogDirectory;
 use crate::durable_state::StateSummary;
-use crate::encoding::{DecodeError, Encoder, Section, Sections};
+use crate::encoding::{DecodeError, Encoder, Section, Sections, get_time, put_time};
 use crate::epochs::LeaderEpochs;
 use crate::error::LogError;
 use crate::file_name::FileName;
@@ -48,6 +48,8 @@ pub(crate) struct LogState {
     ///
     /// Invariant: it is set only if that range is not empty.
     pub(crate) has_remote_history: bool,
+    /// No record of the remote history is newer than this. It is `None` if that is unknown.
+    pub(crate) remote_newest_timestamp: Option<Timestamp>,
     /// This records how far the log has been compacted, and when.
     pub(crate) history: CompactionHistory,
     /// This lists the aborted transactions whose markers are still in the log.
@@ -91,6 +93,14 @@ impl LogState {
         // The epochs of the records in the bucket show whether its manifest continues this log.
         self.epochs.forget_below(self.log_start_offset().min(last.end_offset()));
         directory.set_start(last.end_offset());
+    }
+
+    /// Returns a time that no record below `offset` is newer than, if one is known.
+    pub(crate) fn newest_timestamp_below(&self, offset: Offset) -> Option<Timestamp> {
+        let remote = self.has_remote_history.then_some(self.remote_newest_timestamp);
+        let segments = self.segments.iter().take_while(|segment| segment.base_offset < offset);
+        let mut timestamps = segments.map(Segment::newest_timestamp).chain(remote);
+        timestamps.try_fold(Timestamp(0), |newest, timestamp| Some(newest.max(timestamp?)))
     }
 
     /// Returns the index of the first segment that ends after `offset`.
@@ -173,7 +183,8 @@ impl LogState {
             })
             .section(Section::LeaderEpochs, |out| self.epochs.encode(out));
         if self.has_remote_history {
-            encoder = encoder.section(Section::RemoteHistory, |_| {});
+            encoder = encoder
+                .section(Section::RemoteHistory, |out| put_time(out, self.remote_newest_timestamp));
         }
         if (self.requested_log_start_offset, self.history.compacted(), self.history.highest_version)
             == Default::default()
@@ -211,6 +222,9 @@ impl LogState {
             has_remote_history: sections.has(Section::RemoteHistory),
             ..LogState::default()
         };
+        if state.has_remote_history {
+            state.remote_newest_timestamp = get_time(&mut sections.get(Section::RemoteHistory)?)?;
+        }
         if sections.has(Section::LogStartOffset) {
             state.requested_log_start_offset =
                 Offset(sections.get(Section::LogStartOffset)?.try_get_i64()?);

@@ -144,6 +144,7 @@ fn rewind(
         producers,
         requested_log_start_offset: current.requested_log_start_offset.min(boundary.end_offset),
         has_remote_history: current.has_remote_history,
+        remote_newest_timestamp: current.remote_newest_timestamp,
         history: current.history.below(boundary.end_offset),
         aborted,
     };

@@ -1,7 +1,9 @@
 //! Logs whose oldest records are only in the bucket.
 
+use std::time::Duration;
+
 use millrace_disk::Disk;
-use millrace_ids::{LeaderEpoch, Offset};
+use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 use millrace_log::{FlushDepth, Log, RemoteHistory};
 
 use crate::fixture::*;
@@ -49,4 +51,44 @@ fn a_log_that_starts_after_remote_history_knows_the_producers_at_that_offset() {
     assert_eq!((retried.bytes, log.end_offset()), (None, Offset(2)));
     log.append_replicated(&read_one(&leader, 2).unwrap(), NOW).unwrap();
     assert_eq!(log.producer(7).unwrap().last_sequence, 2);
+}
+
+#[test]
+fn a_segment_expires_only_together_with_the_remote_history() {
+    const HOUR_MS: i64 = 3_600_000;
+    let expire = |log: &mut Log, hours: i64| {
+        let now = Timestamp(NOW.0 + hours * HOUR_MS);
+        _ = log.plan_retention(Some(Duration::from_hours(1)), None, END, now);
+        offsets(log)
+    };
+    let (disk, mut leader) = memory_log(ONE_BATCH_PER_SEGMENT);
+    for hours in [5, 0, 0, 9] {
+        let batch = checked(&records(&[NOW.0 + hours * HOUR_MS], 1));
+        leader.append(batch, LeaderEpoch(0), NOW).unwrap();
+    }
+    let stored = [2, 3].map(|offset| read_one(&leader, offset).unwrap()).concat();
+    let start_after = |history| {
+        let (_, mut log) = memory_log(ONE_BATCH_PER_SEGMENT);
+        log.start_after(&history).unwrap();
+        stored
+            .chunks(stored.len() / 2)
+            .for_each(|batch| _ = log.append_replicated(batch, NOW).unwrap());
+        log
+    };
+    let state = leader.plan_prefix(Offset(2)).run(usize::MAX).unwrap();
+    let follower =
+        start_after(RemoteHistory { log_start_offset: Offset(0), end_offset: Offset(2), state });
+    flush(&mut leader, FlushDepth::Checkpoint).unwrap();
+    evict(&mut leader, 1);
+    evict(&mut leader, 2);
+    drop(leader);
+    for mut log in [reopen(&disk).unwrap(), follower] {
+        assert_eq!([expire(&mut log, 4), expire(&mut log, 7)], [[0, 2, 4], [3, 3, 4]]);
+    }
+
+    // Only size can show that a history of unknown age has expired.
+    let mut log = start_after(RemoteHistory::without_state(Offset(0)..Offset(2)));
+    assert_eq!(expire(&mut log, 100), [0, 2, 4]);
+    _ = log.plan_retention(None, Some(1), END, NOW);
+    assert_eq!(offsets(&log), [3, 3, 4]);
 }
