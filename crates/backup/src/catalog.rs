@@ -90,6 +90,11 @@ impl Catalog {
         self.partitions.get(&partition)?.cut
     }
 
+    /// Whether the backups lack a partition because of its topic's present or earlier settings.
+    pub fn was_excluded(&self, partition: PartitionId) -> bool {
+        self.partitions.get(&partition).is_some_and(|backup| backup.was_excluded)
+    }
+
     /// Returns the size of all remote segments.
     pub fn history_bytes(&self) -> u64 {
         self.partitions.values().filter_map(|backup| Some(backup.remote?.size_bytes)).sum()
@@ -133,7 +138,12 @@ impl Catalog {
     pub fn record_backup(&mut self, completed: CompletedRound<'_>) {
         let CompletedRound { round, state, metadata, cuts, objects } = completed;
         for report in cuts {
-            self.entry(partition_id(report.partition)).record_cut(round, report);
+            let id = partition_id(report.partition);
+            let is_excluded =
+                state.topic(id.topic).is_some_and(|topic| state.tiering(topic).is_opted_out());
+            let backup = self.entry(id);
+            backup.was_excluded = report.cut.is_none() && (is_excluded || backup.was_excluded);
+            backup.record_cut(round, report);
         }
         self.partitions.retain(|&id, _| state.partition(id).is_some());
         self.metadata = Some((metadata, state.position().sequence));

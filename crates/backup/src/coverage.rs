@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use millrace_ids::{LeaderEpoch, Offset, PartitionId};
 use millrace_metadata::ClusterState;
-use millrace_metadata::object_storage::Tiering;
 use millrace_metadata::settings::TRANSACTIONS_TOPIC;
 
 use crate::Catalog;
@@ -34,20 +33,22 @@ impl RoundCut<'_> {
     /// partition that keeps its earlier cut, if there is one.
     pub fn check(self, catalog: &Catalog) -> Result<Option<String>, String> {
         let noted = BTreeMap::from_iter(self.noted.iter().map(|noted| (noted.id, noted)));
-        let has_new_transactions =
-            self.current.topic_by_name(TRANSACTIONS_TOPIC).is_some_and(|topic| {
-                topic.partitions_by_id().any(|(id, _)| {
-                    let previous_end = Offset(catalog.cut(id).map_or(0, |cut| cut.end_offset));
-                    noted.get(&id).is_none_or(|noted| noted.end_offset != previous_end)
-                })
-            });
+        let transaction_partitions = self.current.topic_by_name(TRANSACTIONS_TOPIC).into_iter();
+        let transaction_partitions =
+            Vec::from_iter(transaction_partitions.flat_map(|topic| topic.partitions_by_id()));
+        let has_new_transactions = transaction_partitions.iter().any(|&(id, _)| {
+            let previous_end = Offset(catalog.cut(id).map_or(0, |cut| cut.end_offset));
+            noted.get(&id).is_none_or(|noted| noted.end_offset != previous_end)
+        });
+        let has_transactions = transaction_partitions
+            .iter()
+            .any(|(id, _)| noted.get(id).is_none_or(|noted| noted.end_offset > Offset(0)));
         // The first backup of a generation ends the use of the previous one, so it must lack nothing.
         let replaces_source = catalog.metadata().is_none()
             && self.current.bucket().is_some_and(|bucket| bucket.source_generation.is_some());
         let mut omission = None;
         for topic in self.current.topics() {
-            let is_excluded =
-                matches!(self.current.tiering(topic), Tiering::Frozen | Tiering::Discarding);
+            let is_excluded = self.current.tiering(topic).is_opted_out();
             for (id, partition) in topic.partitions_by_id() {
                 let describe =
                     |predicate| format!("partition {} of {:?} {predicate}", id.index, topic.name);
@@ -55,9 +56,12 @@ impl RoundCut<'_> {
                     Some(noted) if noted.leader_epoch != partition.leader_epoch => {
                         return Err(describe("has changed its leader"));
                     }
+                    // A backup without this partition would tear the transactions that wrote to it. If
+                    // its topic had opted out, the last backup lacks it too.
                     Some(noted)
                         if noted.is_postponed
-                            && (replaces_source || &*topic.name == TRANSACTIONS_TOPIC) =>
+                            && (replaces_source
+                                || (has_transactions && !catalog.was_excluded(id))) =>
                     {
                         return Err(describe("is still being uploaded"));
                     }

@@ -40,7 +40,8 @@ impl Claimant<'_> {
             if attached.is_none() {
                 return self.claim(&OwnerRecord::default());
             }
-            let lost = OwnerRecord { generation: attached_generation, ..OwnerRecord::default() };
+            let generation = attached_generation + LOST_GENERATIONS;
+            let lost = OwnerRecord { generation, ..OwnerRecord::default() };
             let cause = "the bucket has no owner record, although this cluster wrote one. Check the \
                          endpoint, or put the object \"owner\" back. Otherwise confirm that the \
                          cluster starts a new backup there";

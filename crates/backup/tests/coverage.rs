@@ -1,7 +1,8 @@
 //! Which cuts make a backup.
 
-use millrace_backup::Catalog;
 use millrace_backup::coverage::{NotedPartition, RoundCut};
+use millrace_backup::proto::CutReport;
+use millrace_backup::{Catalog, CompletedRound};
 use millrace_ids::*;
 use millrace_metadata::{Change, ClusterState, Config, Partition};
 
@@ -92,4 +93,25 @@ fn the_backup_that_replaces_an_earlier_generation_postpones_nothing() {
     };
     assert_eq!(check(&apply(&cluster(), vec![attach(1, None)])), Ok(None));
     check(&apply(&cluster(), vec![attach(2, Some(1))])).unwrap_err();
+}
+
+#[test]
+fn a_cluster_with_transactions_postpones_only_a_topic_that_had_opted_out() {
+    let attached = apply(&cluster(), vec![attach(1, None)]);
+    let check = |is_enabled: &str| {
+        let config = Config::from([("remote.storage.enable".into(), is_enabled.into())]);
+        let configured = Change::ConfigureTopic { id: DATA.topic, config, owner: None };
+        let mut catalog = Catalog::default();
+        for state in [&apply(&attached, vec![configured]), &attached] {
+            let cuts = vec![CutReport { partition: Some(DATA.into()), ..CutReport::default() }];
+            let (metadata, objects) = Default::default();
+            catalog.record_backup(CompletedRound { round: 1, state, metadata, cuts, objects });
+        }
+        let noted =
+            vec![NotedPartition { is_postponed: true, ..noted(DATA, 4) }, noted(TRANSACTIONS, 1)];
+        RoundCut { prepared: &attached, current: &attached, noted, is_patient: false }
+            .check(&catalog)
+    };
+    assert_eq!(check("true").unwrap_err(), "partition 0 of \"data\" is still being uploaded");
+    assert_eq!(check("false"), Ok(None));
 }

@@ -1,6 +1,6 @@
 //! Who may write to a bucket.
 
-use millrace_backup::ownership::{Claimant, Decision};
+use millrace_backup::ownership::{Claimant, Decision, LOST_GENERATIONS};
 use millrace_backup::proto::{CatalogReference, OwnerRecord};
 use millrace_ids::ClusterId;
 use millrace_metadata::ClusterState;
@@ -52,10 +52,12 @@ fn a_clone_an_older_state_and_a_missing_record_each_need_a_confirmation() {
         let Decision::Claim(claim) = decide(&state, confirmation, record.as_ref()) else {
             panic!("{record:?}")
         };
+        // A missing record may have named a later generation, whose manifests are still there.
+        let generation = if record.is_some() { 2 } else { 2 + LOST_GENERATIONS };
         assert_eq!(claim.restorable_catalog(), record.and_then(|record| record.catalog));
         assert_eq!(
             decide(&state, "", Some(&claim)),
-            Decision::Attach { generation: 2, source_generation: Some(1) }
+            Decision::Attach { generation, source_generation: Some(1) }
         );
         let taken_back = claim.taken_over_by("there");
         assert!(

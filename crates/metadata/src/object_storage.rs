@@ -36,6 +36,13 @@ pub enum Tiering {
     Discarding,
 }
 
+impl Tiering {
+    /// Whether the cluster has a bucket, and uploads nothing of the topic.
+    pub fn is_opted_out(self) -> bool {
+        matches!(self, Tiering::Frozen | Tiering::Discarding)
+    }
+}
+
 impl ClusterState {
     pub fn bucket(&self) -> Option<&AttachedBucket> {
         self.bucket.as_deref()
