@@ -122,3 +122,31 @@ def test_a_drill_serves_the_backup_beside_the_live_cluster_and_writes_nothing(si
     assert eventually("its status", drill.object_storage)["readOnly"]
     assert drill.values("t") == values()
     assert live.await_backup()["generation"] == 1
+
+
+def test_a_drill_that_the_owners_compaction_has_overtaken_says_so(site):
+    live = site.started()
+    eager = {"cleanup.policy": "compact", "segment.ms": 100, "min.cleanable.dirty.ratio": 0}
+    live.admin.create_topic("t", 1, 1, eager)
+    directory = site.bucket / "topics" / live.admin.topic_id("t") / "0"
+
+    def write_and_compact(value: bytes, uploads: int) -> None:
+        contents.write(live.bootstrap, "t", [value])
+        time.sleep(0.2)
+        contents.write(live.bootstrap, "t", [b"zz rolls the segment"])
+        first_segments = f"{0:020}-*.segment"
+        eventually("the upload", lambda: len(list(directory.glob(first_segments))) >= uploads, 120)
+        live.await_backup()
+
+    write_and_compact(b"aa old", 1)
+    live.coordinator.terminate()
+    # A drill finds this if it reads the catalog now, and the manifests much later.
+    slow = shutil.copytree(site.bucket, site.folder / "slow")
+    live.coordinator.start()
+    write_and_compact(b"aa new", 2)
+    shutil.copytree(site.bucket / "topics", slow / "topics", dirs_exist_ok=True)
+
+    site.url = f"file://{slow}"
+    drill = site.unstarted("drill")
+    drill.begin_restore("read-only")
+    assert "start it again" in drill.await_problem("RestoreDamaged")["message"]

@@ -2,7 +2,7 @@
 
 import shutil
 
-from harness import segments
+from harness import segments, volumes
 from harness.metrics import Page
 from harness.object_storage import COUNT, MIB, values
 from harness.process import kill_together
@@ -34,6 +34,20 @@ def test_a_replaced_replica_copies_only_the_tail_unless_its_topic_is_compacted(s
     cluster.brokers[0].terminate()
     cluster.append("t", range(LARGE_COUNT, LARGE_COUNT + 10))
     assert cluster.values("t") == values(LARGE_COUNT + 10)
+
+
+def test_a_follower_that_is_short_of_space_has_its_leaders_upload(site):
+    cluster = site.unstarted(size=2)
+    volume = site.enter_context(volumes.tmpfs(cluster.data[1], 64))
+    cluster.start()
+    # No topic fills a remote segment, and the leader's own volume has space for all.
+    topics = "abcdef"
+    for topic in topics:
+        cluster.admin.create_topic_on(topic, [[0, 1]])
+        assert cluster.admin.await_in_sync(topic)[0].leader == 0
+        cluster.append(topic, range(8_000))
+    eventually("free space", lambda: volume.free_bytes() >= 0.29 * 64 * MIB)
+    assert [cluster.values(topic) for topic in topics] == [values(8_000)] * len(topics)
 
 
 def test_a_corrupt_range_of_the_only_replica_is_repaired_from_the_bucket(site):

@@ -7,6 +7,9 @@ from pathlib import Path
 from confluent_kafka import Producer
 
 from harness import clients, contents, volumes
+from harness.metrics import Page
+from harness.millrace import ProcessCluster
+from harness.mirror import Mirror, await_same_ends
 from harness.object_storage import (
     COUNT,
     EARLIEST,
@@ -22,6 +25,7 @@ from harness.object_storage import (
 from harness.process import kill_together
 from harness.reader import Reader, assigned
 from harness.waiting import eventually
+from harness.writer import Writer
 from harness.writer import Writer
 
 DAY_MS = 86_400_000
@@ -194,3 +198,33 @@ def test_a_volume_takes_more_records_than_it_has_space_for(site):
     # The volume is a cache, so it keeps what fits.
     assert volume.free_bytes() < 40 * MIB
     assert cluster.values("t") == values(75_000)
+    page, memory = Page(cluster.metrics[1]), "millrace_broker_memory_{}_bytes"
+    used, budget = (page.value(memory.format(it), part="downloads") for it in ("used", "budget"))
+    assert 0 < used <= budget
+
+
+def test_a_mirror_finds_deleted_keys_among_the_records_that_it_has_evicted(site, tmp_path):
+    cluster = site.started(settings={"log.local.retention.bytes": 1})
+    (tmp_path / "source").mkdir()
+    source = site.enter_context(contextlib.closing(ProcessCluster(tmp_path / "source", 1)))
+    source.start()
+    source.admin.create_topic("t", 1, 1, {"segment.bytes": MIB})
+    contents.write(source.bootstrap, "t", [b"gone", *values()])
+    mirror = Mirror(cluster, source.bootstrap, tmp_path)
+    mirror.apply()
+    await_same_ends(source.admin, cluster.admin, "t")
+    cluster.await_evicted("t", 1)
+    mirror.pause()
+
+    eager = {"segment.ms": 100, "min.cleanable.dirty.ratio": 0, "delete.retention.ms": 0}
+    for key, value in (eager | {"cleanup.policy": "compact"}).items():
+        source.admin.set_config("t", key, value)
+    Writer(source.bootstrap, "t").attempt([{"key": "go", "value": None}])
+    contents.write(source.bootstrap, "t", [b"last"])
+
+    def keys(bootstrap: str) -> dict[bytes, bool]:
+        return {record.key: bool(record.value) for record in contents.read(bootstrap, "t")}
+
+    eventually("the source to drop its tombstone", lambda: b"go" not in keys(source.bootstrap))
+    assert mirror.promote() == []
+    assert keys(cluster.bootstrap) == {b"go": False, b"00": True, b"la": True}

@@ -532,6 +532,7 @@ impl Foundation {
                 disk: self.disk.clone(),
                 free_space: self.free_space.clone(),
             }),
+            remote_reader: self.remote_reader.clone(),
             mirror_supervisor: Arc::new(MirrorSupervisor {
                 runtime: runtime.clone(),
                 metadata: self.metadata.clone(),

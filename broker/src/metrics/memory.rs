@@ -6,6 +6,7 @@ use millrace_broker_runtime::BrokerRuntime;
 use millrace_broker_runtime::groups::GroupCoordinators;
 use millrace_broker_runtime::memory::{CONNECTION_BYTES, MemoryBudgets};
 use millrace_broker_runtime::replica::TailCache;
+use millrace_broker_runtime::tier::RemoteReader;
 use millrace_broker_runtime::transactions::TransactionCoordinators;
 use millrace_ids::BrokerId;
 use millrace_log::ProducerStateMemory;
@@ -19,6 +20,7 @@ pub(crate) struct MemoryMetrics {
     budgets: MemoryBudgets,
     pools: MemoryPools,
     tail_cache: Arc<TailCache>,
+    remote_reader: Arc<RemoteReader>,
     producer_state: ProducerStateMemory,
     groups: Arc<GroupCoordinators>,
     transactions: Arc<TransactionCoordinators>,
@@ -30,16 +32,24 @@ impl MemoryMetrics {
             budgets: broker.foundation.memory,
             pools,
             tail_cache: broker.foundation.tail_cache.clone(),
+            remote_reader: broker.foundation.remote_reader.clone(),
             producer_state: broker.foundation.producer_state.clone(),
             groups: broker.coordinators.groups.clone(),
             transactions: broker.coordinators.transactions.coordinators.clone(),
         }
     }
 
-    /// Replication and compaction size their buffers by their budgets, and do not count their use.
+    /// Replication, compaction and uploads size their buffers by their budgets, and do not count their use.
     pub(super) fn report(&self, broker: BrokerId, connection_count: usize, page: &mut Page) {
-        let MemoryMetrics { budgets, pools, tail_cache, producer_state, groups, transactions } =
-            self;
+        let MemoryMetrics {
+            budgets,
+            pools,
+            tail_cache,
+            remote_reader,
+            producer_state,
+            groups,
+            transactions,
+        } = self;
         let mut report = |part: &str, budget_bytes: usize, used_bytes: Option<usize>| {
             page.gauge(MEMORY_BUDGET, [&broker, &part], budget_bytes as f64);
             if let Some(used_bytes) = used_bytes {
@@ -64,5 +74,7 @@ impl MemoryMetrics {
         report("group_state", budgets.group_state_bytes, Some(groups.state_bytes()));
         let transaction_bytes = transactions.state_bytes();
         report("transaction_state", budgets.transaction_state_bytes, Some(transaction_bytes));
+        report("uploads", budgets.upload_bytes, None);
+        report("downloads", budgets.download_bytes, Some(remote_reader.used_bytes()));
     }
 }

@@ -24,5 +24,5 @@ pub use entry::{Entry, decode_page, encode_page};
 pub use limits::TierLimits;
 pub use manifest::Manifest;
 pub use object_id::{ObjectId, ObjectKind, manifest_generation, manifest_key};
-pub use planner::{CompactionSweep, Leadership, Step, next_step};
+pub use planner::{CompactionSweep, Leadership, Step, may_rewrite, next_step};
 pub use segment::{Block, NewSegment, SegmentIndex, batches_between, decode_state};

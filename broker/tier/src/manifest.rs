@@ -24,6 +24,9 @@ pub struct Manifest {
     pub start_offset: Offset,
     /// The segments hold no record that a tombstone below this offset has deleted.
     pub compacted_offset: Offset,
+    /// No segment has been replaced because of a record at or after this offset. A backup that ends
+    /// earlier may lack both a record and its replacement.
+    pub compaction_horizon: Offset,
     /// Invariant: the entries are contiguous, and the first has `start_offset`.
     pub entries: Vec<Entry>,
     /// These objects are no longer part of the partition, and await deletion.
@@ -37,6 +40,7 @@ impl Manifest {
             sequence: self.sequence,
             start_offset: self.start_offset.0,
             compacted_offset: self.compacted_offset.0,
+            compaction_horizon: self.compaction_horizon.0,
             entries: self.entries.iter().map(|&entry| entry.into()).collect(),
             unlisted: self.unlisted.iter().map(|&object| object.into()).collect(),
         })
@@ -49,6 +53,7 @@ impl Manifest {
             sequence: stored.sequence,
             start_offset: Offset(stored.start_offset),
             compacted_offset: Offset(stored.compacted_offset),
+            compaction_horizon: Offset(stored.compaction_horizon),
             entries: decode_entries(stored.entries)?,
             unlisted: stored.unlisted.into_iter().map(Into::into).collect(),
         })
@@ -151,6 +156,7 @@ impl Manifest {
         });
         self.splice(index..index + 1, kept.into_iter().collect());
         self.compacted_offset = self.compacted_offset.min(end_offset);
+        self.compaction_horizon = self.compaction_horizon.min(end_offset);
     }
 
     /// Replaces entries, and unlists the objects that no entry names any more.

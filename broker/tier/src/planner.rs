@@ -106,6 +106,12 @@ pub fn next_step(
         .unwrap_or(Step::Idle)
 }
 
+/// Whether the last complete backup has every record that has replaced another in the log, and the
+/// outcome of its transaction. A restore would abort one that is open at the end of the cut.
+pub fn may_rewrite(confirmed: &PartitionBackup, compaction_horizon: Offset) -> bool {
+    confirmed.cut.is_some_and(|cut| Offset(cut.tail_offset) >= compaction_horizon)
+}
+
 impl Leadership<'_> {
     /// Returns the offset below which no backup needs any record.
     fn deleted_offset(&self) -> Offset {
@@ -213,7 +219,7 @@ impl Leadership<'_> {
         Some(Step::Stall("its manifest lacks records that the leader has evicted"))
     }
 
-    /// Applies retention to the records that only the bucket has. The log applies it to the rest.
+    /// Applies retention within the records that only the bucket has. The log applies it to the rest.
     fn expire(&self, manifest: &Manifest) -> Option<Step> {
         if !self.log.has_remote_history() {
             return None;
@@ -289,14 +295,8 @@ impl Leadership<'_> {
         let below = Entry::find(&manifest.entries, end_offset + -1)?.end_offset;
         let is_possible = from >= self.log.first_stored_offset()
             && manifest.entries[0].end_offset > self.deleted_offset()
-            && self.may_rewrite();
+            && may_rewrite(self.confirmed, self.compaction_horizon);
         is_possible.then_some(Step::Rewrite(from..below))
-    }
-
-    /// Whether the last complete backup has every record that has replaced another in the log, and
-    /// the outcome of its transaction. A restore would abort one that is open at the end of the cut.
-    fn may_rewrite(&self) -> bool {
-        self.confirmed.cut.is_some_and(|cut| Offset(cut.tail_offset) >= self.compaction_horizon)
     }
 
     /// Returns the offset up to which the bucket should be compacted too. Evicted records cannot be

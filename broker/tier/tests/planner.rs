@@ -225,6 +225,19 @@ fn a_sweep_ends_when_its_topic_is_no_longer_compacted() {
 }
 
 #[test]
+fn a_segment_is_compacted_only_once_the_backup_has_the_outcome_of_every_replacement() {
+    let mut leader = Leader::new(&[1; 5]);
+    leader.settings = settings(&[("cleanup.policy", "compact")]);
+    leader.sweep = Some(CompactionSweep { target_offset: Offset(5), next_offset: Offset(0) });
+    let manifest = manifest(&[(2, 1), (5, 1)]);
+    // A transaction that began at offset 3 may be open at the end of this cut.
+    leader.confirmed = backup(3, 5, 1);
+    assert_eq!(leader.step(&manifest), Step::Idle);
+    leader.confirmed = backup(5, 5, 1);
+    assert_eq!(leader.step(&manifest), Step::Rewrite(offsets(0..5)));
+}
+
+#[test]
 fn a_cut_continues_the_previous_one_only_if_the_log_has_that() {
     let log = log(&[1, 1, 1, 3, 3, 3]);
     let plan = |previous| plan_cut(&log, noted(6, 6), Some(&previous), Some(Offset(2)));

@@ -16,6 +16,7 @@ use super::supervisor::MirrorSupervisor;
 use super::throttle::FetchThrottle;
 use crate::memory::MemoryBudgets;
 use crate::metadata_cache::MetadataCache;
+use crate::tier::RemoteReader;
 
 #[derive(Debug)]
 pub(crate) struct MirrorManager {
@@ -24,6 +25,7 @@ pub(crate) struct MirrorManager {
     pub(crate) revisions: Arc<MirrorRevisions>,
     pub(crate) source_access: SourceAccess,
     pub(crate) destination: Arc<Destination>,
+    pub(crate) remote_reader: Arc<RemoteReader>,
     pub(crate) mirror_supervisor: Arc<MirrorSupervisor>,
     pub(crate) memory: MemoryBudgets,
 }
@@ -90,6 +92,7 @@ impl MirrorManager {
             let gap_filler = GapFiller::new(
                 tasks.clone(),
                 self.destination.disk.clone(),
+                self.remote_reader.clone(),
                 scan_memory.clone(),
                 revision.source_states.clone(),
             );

@@ -195,7 +195,7 @@ impl Repairer {
             true => RangeCopy::Intact { batches: read.batches, end: read.end_offset },
             false => RangeCopy::from_batches(range, &read.batches),
         };
-        Ok(copy.check_compacted(range, purged_offset, read.compacted_offset))
+        Ok(copy.check_compacted(range, purged_offset, read.compaction.compacted_offset))
     }
 
     async fn take_step(

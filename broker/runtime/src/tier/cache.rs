@@ -71,6 +71,10 @@ impl<K: Ord + Copy + Send + 'static, V: Clone + Send + 'static> DownloadCache<K,
         DownloadCache { supervisor, capacity_bytes, state: Arc::new(Mutex::new(state)) }
     }
 
+    pub(super) fn used_bytes(&self) -> usize {
+        self.state.lock().used_bytes
+    }
+
     /// Returns an item, or begins its download if there is room for `expected_bytes`. The download
     /// gives the item and its real size.
     pub(super) fn poll<F: Future<Output = Result<(V, usize), TierError>> + Send + 'static>(

@@ -86,8 +86,10 @@ impl Evictor {
                 }
                 replica.handle_eviction_due(segment.end_offset, earliest);
             });
-            if let Some(led) = self.partitions.get(replica.id()).filter(|_| !is_uploaded) {
-                led.require_upload(segment.end_offset);
+            match self.partitions.get(replica.id()) {
+                _ if is_uploaded => {}
+                Some(led) => led.require_upload(segment.end_offset),
+                None => _ = self.partitions.wanted_uploads.lock().insert(replica.id()),
             }
             missing_bytes = missing_bytes.saturating_sub(segment.size_bytes);
             if missing_bytes == 0 {

@@ -1,7 +1,7 @@
 //! The partitions that this broker leads and has a directive for. Backup rounds and the uploader
 //! meet here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +21,8 @@ pub(crate) struct LedPartitions {
     partitions: Mutex<BTreeMap<PartitionId, Arc<LedPartition>>>,
     /// The uploader has no worker for these yet.
     new: Mutex<Vec<Arc<LedPartition>>>,
+    /// The next backup round asks the leaders of these other partitions to upload them.
+    pub(super) wanted_uploads: Mutex<BTreeSet<PartitionId>>,
     /// This makes the uploader look at all partitions at once.
     pub(super) has_work: Notify,
     /// This changes whenever the uploader has taken a step.

@@ -23,7 +23,7 @@ pub(crate) use access::BucketAccess;
 pub use error::TierError;
 pub(crate) use eviction::Evictor;
 pub(crate) use led_partition::LedPartitions;
-pub use reader::{RemoteBatches, RemoteLog, RemoteRead, RemoteReader};
+pub use reader::{RemoteBatches, RemoteCompaction, RemoteLog, RemoteRead, RemoteReader};
 pub(crate) use restore::Restorer;
 pub(crate) use restored_log::RestoreContext;
 pub(crate) use round::BackupRounds;

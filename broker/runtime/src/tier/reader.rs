@@ -72,8 +72,14 @@ pub struct RemoteBatches {
     pub batches: Bytes,
     pub end_offset: Offset,
     pub aborted: Vec<AbortedTransaction>,
-    /// The batches hold no record that a tombstone below this offset has deleted.
+    pub compaction: RemoteCompaction,
+}
+
+/// What the manifest says about the compaction of its segments. See [`Manifest`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RemoteCompaction {
     pub compacted_offset: Offset,
+    pub horizon: Offset,
 }
 
 /// A log, a generation, and the source generation. While there is a source, a manifest may still lack
@@ -139,6 +145,14 @@ impl RemoteReader {
         self.manifests.forget(|(log, ..), _| log.partition == partition);
     }
 
+    /// Returns the memory that downloads hold.
+    pub fn used_bytes(&self) -> usize {
+        self.manifests.used_bytes()
+            + self.pages.used_bytes()
+            + self.indexes.used_bytes()
+            + self.blocks.used_bytes()
+    }
+
     pub(super) fn drop_idle_downloads(&self) {
         self.manifests.drop_idle();
         self.pages.drop_idle();
@@ -177,10 +191,10 @@ impl RemoteReader {
     fn poll_batches(&self, read: &RemoteRead, demand: Demand<'_>) -> Polled<RemoteBatches> {
         let (partition, Range { start: mut from, end: below }) =
             (read.log.partition, read.offsets.clone());
-        let mut compacted_offset = Offset(0);
+        let mut compaction = RemoteCompaction::default();
         while from < below {
             let segment;
-            (segment, compacted_offset) = ready!(self.poll_segment(read.log, from, demand))?;
+            (segment, compaction) = ready!(self.poll_segment(read.log, from, demand))?;
             let index = ready!(self.poll_index(partition, segment, demand))?;
             let offsets = from..below.min(segment.end_offset);
             from = offsets.end;
@@ -199,16 +213,11 @@ impl RemoteReader {
             }
             if !batches.is_empty() {
                 let aborted = index.aborted_between(offsets.start..end_offset);
-                return Poll::Ready(Ok(RemoteBatches {
-                    batches,
-                    end_offset,
-                    aborted,
-                    compacted_offset,
-                }));
+                return Poll::Ready(Ok(RemoteBatches { batches, end_offset, aborted, compaction }));
             }
         }
         let (batches, aborted) = Default::default();
-        Poll::Ready(Ok(RemoteBatches { batches, end_offset: below, aborted, compacted_offset }))
+        Poll::Ready(Ok(RemoteBatches { batches, end_offset: below, aborted, compaction }))
     }
 
     fn read_ahead(&self, log: RemoteLog, offsets: Range<Offset>) {
@@ -236,28 +245,28 @@ impl RemoteReader {
         }
     }
 
-    /// Returns the segment that has `offset`, and its manifest's compacted offset.
+    /// Returns the segment that has `offset`.
     fn poll_segment(
         &self,
         log: RemoteLog,
         offset: Offset,
         demand: Demand<'_>,
-    ) -> Polled<(Entry, Offset)> {
-        let (mut entry, compacted_offset) = ready!(self.poll_entry(log, offset, demand))?;
+    ) -> Polled<(Entry, RemoteCompaction)> {
+        let (mut entry, compaction) = ready!(self.poll_entry(log, offset, demand))?;
         if entry.is_page() {
             let entries = ready!(self.poll_page(log.partition, entry, demand))?;
             entry = Entry::find(&entries, offset).expect("a page has the offsets of its entry");
         }
-        Poll::Ready(Ok((entry, compacted_offset)))
+        Poll::Ready(Ok((entry, compaction)))
     }
 
-    /// Returns the manifest's entry for `offset`, which may be a page, and its compacted offset.
+    /// Returns the manifest's entry for `offset`, which may be a page.
     pub(super) fn poll_entry(
         &self,
         log: RemoteLog,
         offset: Offset,
         demand: Demand<'_>,
-    ) -> Polled<(Entry, Offset)> {
+    ) -> Polled<(Entry, RemoteCompaction)> {
         let image = self.access.metadata.image();
         let generations = match (log.generation, image.bucket()) {
             (None, Some(bucket)) => [Some(bucket.generation), bucket.source_generation],
@@ -277,7 +286,8 @@ impl RemoteReader {
                 return Poll::Ready(Err(TierError::Deleted(manifest.start_offset)));
             }
             if let Some(entry) = Entry::find(&manifest.entries, offset) {
-                return Poll::Ready(Ok((entry, manifest.compacted_offset)));
+                let Manifest { compacted_offset, compaction_horizon: horizon, .. } = *manifest;
+                return Poll::Ready(Ok((entry, RemoteCompaction { compacted_offset, horizon })));
             }
         }
         Poll::Ready(Err(TierError::damaged(format!("no manifest has the offset {offset}"))))

@@ -14,7 +14,7 @@ use millrace_replica::ReplicaError;
 use millrace_tier::batches_between;
 
 use super::error::TierError;
-use super::reader::{RemoteLog, RemoteRead, RemoteReader};
+use super::reader::{RemoteCompaction, RemoteLog, RemoteRead, RemoteReader};
 use crate::clock::BrokerClock;
 use crate::coordinator::CoordinatorChannel;
 use crate::replica::{LocalReplica, LockedReplica};
@@ -173,6 +173,7 @@ impl RestoredLog {
             };
             let error = match self.context.reader.read(&read).await {
                 Ok(read) => {
+                    self.check_not_overtaken(read.compaction)?;
                     self.append(&read.batches, read.end_offset)?;
                     continue;
                 }
@@ -192,6 +193,19 @@ impl RestoredLog {
                 self.accept_loss(error, offsets.start..resume_offset).await?;
             }
             self.next_offset = Some(resume_offset);
+        }
+        Ok(())
+    }
+
+    /// The cluster beside a drill goes on compacting its segments. The drill would then lack the keys
+    /// that have a newer record after its backup.
+    fn check_not_overtaken(&self, compaction: RemoteCompaction) -> Result<(), TierError> {
+        let is_drill = self.context.reader.access.metadata.image().is_read_only();
+        let is_overtaken = compaction.horizon > Offset(self.point.tail_offset);
+        if is_drill && is_overtaken && !self.point.may_skip_damage {
+            let cause = "the bucket's owner has compacted it since this drill's backup was made. \
+                         Delete the drill, and start it again";
+            return Err(TierError::damaged(cause));
         }
         Ok(())
     }

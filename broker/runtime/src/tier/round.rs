@@ -172,7 +172,10 @@ impl BackupRounds {
         }
         self.partitions.has_work.notify_one();
         let (url, has_source) = (bucket.url().to_owned(), bucket.source_generation.is_some());
-        let response = BackupStepResponse { progress, ..BackupStepResponse::default() };
+        let wanted_uploads = std::mem::take(&mut *self.partitions.wanted_uploads.lock());
+        let wanted_uploads = wanted_uploads.into_iter().map(Into::into).collect();
+        let response =
+            BackupStepResponse { progress, wanted_uploads, ..BackupStepResponse::default() };
         Ok((Round { attempt, url, has_source, members }, response))
     }
 

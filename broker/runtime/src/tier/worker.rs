@@ -11,7 +11,7 @@ use millrace_metadata::object_storage::Tiering;
 use millrace_replica::ReplicaError;
 use millrace_tier::{
     CompactionSweep, Entry, Leadership, Manifest, ObjectId, Step, TierLimits, batches_between,
-    next_step,
+    may_rewrite, next_step,
 };
 
 use super::access::BucketAccess;
@@ -430,9 +430,9 @@ impl Worker {
         let mut read =
             read_committed(&led.replica, led.epoch, offsets.clone(), context.limits.segment_bytes)
                 .await?;
-        let cut = led.state().confirmed.and_then(|backup| backup.cut);
+        let confirmed = led.state().confirmed.unwrap_or_default();
         let horizon = led.replica.with(|replica| replica.compaction_horizon());
-        if cut.is_none_or(|cut| Offset(cut.end_offset) < horizon) {
+        if !may_rewrite(&confirmed, horizon) {
             return Err(TierError::Interrupted("another compaction pass has begun".to_owned()));
         }
         // Segments that keep their bounds can be recognized as unchanged.
@@ -449,6 +449,7 @@ impl Worker {
         if Entry::find(&draft.entries, offsets.start).map(contents) != Some(contents(segment.entry))
         {
             draft.replace(segment.upload(client, &led).await?);
+            draft.compaction_horizon = draft.compaction_horizon.max(horizon);
             self.writer.store(client, draft, context.clock.now()).await?;
         }
         self.sweep = self.sweep.map(|sweep| CompactionSweep { next_offset: end_offset, ..sweep });

@@ -1,6 +1,6 @@
 //! Takes the brokers through the four steps of a backup round, which `backup_round.proto` describes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use futures::future::join_all;
 use millrace_backup::coverage::{NotedPartition, RoundCut};
 use millrace_backup::proto::{BackupObject, CutReport, Directive, PartitionProgress};
 use millrace_coordinator_core::CommittedCatalog;
-use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, Timestamp};
+use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, Timestamp};
 use millrace_metadata::{BrokerStatus, ClusterState, MetadataPosition};
 use millrace_rpc::describe_status;
 use millrace_rpc::proto::backup_step_request::Step;
@@ -33,6 +33,8 @@ pub(super) struct Rounds<'a> {
     context: &'a JobContext,
     connections: BTreeMap<BrokerEpoch, BrokerConnection>,
     hold_limit: Duration,
+    /// A follower of each of these partitions has asked for an upload in the last round.
+    wanted_uploads: BTreeSet<PartitionId>,
     /// The number of attempts since the last complete backup.
     pub(super) failures: u32,
 }
@@ -64,7 +66,8 @@ struct Participant {
 
 impl<'a> Rounds<'a> {
     pub(super) fn new(context: &'a JobContext) -> Rounds<'a> {
-        Rounds { context, connections: BTreeMap::new(), hold_limit: MIN_HOLD, failures: 0 }
+        let (connections, wanted_uploads) = Default::default();
+        Rounds { context, connections, hold_limit: MIN_HOLD, wanted_uploads, failures: 0 }
     }
 
     pub(super) async fn run(
@@ -79,6 +82,7 @@ impl<'a> Rounds<'a> {
         let token = self.context.runtime.random_u64();
         let attempt = BackupAttempt { generation: committed.reference.generation, round, token };
         let mut directives = self.directives(committed, &state);
+        self.wanted_uploads.clear();
         let invited = self.invite(&state, attempt);
         let preparations = invited.iter().map(|participant| {
             let directives = directives.remove(&participant.broker).unwrap_or_default();
@@ -92,6 +96,8 @@ impl<'a> Rounds<'a> {
         for (participant, response) in invited.into_iter().zip(responses) {
             if let Ok(response) = response {
                 progress.extend(response.progress);
+                self.wanted_uploads
+                    .extend(response.wanted_uploads.into_iter().map(PartitionId::from));
                 participants.push(participant);
             }
         }
@@ -101,6 +107,9 @@ impl<'a> Rounds<'a> {
         }
         let backup = self.back_up(committed, &state, &participants, time).await;
         self.failures = if backup.is_ok() { 0 } else { self.failures + 1 };
+        if backup.is_ok() {
+            self.hold_limit = MIN_HOLD.max(self.hold_limit - self.hold_limit / 64);
+        }
         Round { progress, position, backup: Some(backup) }
     }
 
@@ -114,10 +123,9 @@ impl<'a> Rounds<'a> {
         let mut directives = BTreeMap::<_, Vec<_>>::new();
         for (id, partition) in state.topics().flat_map(|topic| topic.partitions_by_id()) {
             if let Some(leader) = partition.leader {
-                directives
-                    .entry(leader)
-                    .or_default()
-                    .push(committed.catalog.directive(id, overdue_round));
+                let mut directive = committed.catalog.directive(id, overdue_round);
+                directive.must_upload |= self.wanted_uploads.contains(&id);
+                directives.entry(leader).or_default().push(directive);
             }
         }
         directives

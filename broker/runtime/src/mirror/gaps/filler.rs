@@ -19,6 +19,7 @@ use crate::mirror::source::{FetchAssignment, SourceBroker};
 use crate::mirror::source_states::{SourceState, SourceStates};
 use crate::replica::LocalReplica;
 use crate::storage::{DiskIo, ReadPriority};
+use crate::tier::RemoteReader;
 
 /// A scan reads whole partitions, so one that has failed is not repeated at once.
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
@@ -38,6 +39,7 @@ pub(in crate::mirror) struct ScanMemory {
 pub(in crate::mirror) struct GapFiller {
     tasks: TaskScope,
     disk: Arc<DiskIo>,
+    remote_reader: Arc<RemoteReader>,
     memory: ScanMemory,
     source_states: Arc<SourceStates>,
     /// A state is valid for one assignment only, because each replica of the source compacts on its own.
@@ -70,10 +72,18 @@ impl GapFiller {
     pub(in crate::mirror) fn new(
         tasks: TaskScope,
         disk: Arc<DiskIo>,
+        remote_reader: Arc<RemoteReader>,
         memory: ScanMemory,
         source_states: Arc<SourceStates>,
     ) -> GapFiller {
-        GapFiller { tasks, disk, memory, source_states, partitions: Mutex::default() }
+        GapFiller {
+            tasks,
+            disk,
+            remote_reader,
+            memory,
+            source_states,
+            partitions: Mutex::default(),
+        }
     }
 
     pub(in crate::mirror) fn is_scanning(&self, assignment: &FetchAssignment) -> bool {
@@ -216,8 +226,15 @@ impl GapFiller {
         if !source.is_compacted().await? {
             return Ok(Plan { end: source_end, ..Plan::default() });
         }
-        let leader_epoch = assignment.leader_epoch;
-        let copy = CopyReader { runtime, disk, replica, leader_epoch, end_offset: copy_end };
+        let (leader_epoch, remote_reader) = (assignment.leader_epoch, &*self.remote_reader);
+        let copy = CopyReader {
+            runtime,
+            disk,
+            remote_reader,
+            replica,
+            leader_epoch,
+            end_offset: copy_end,
+        };
         let open = copy.open_transactions()?;
         let max_bytes = self.memory.permit_bytes * SCAN_PERMITS;
         Planner { source: &source, copy: &copy, source_start, copy_end, max_bytes }.plan(open).await

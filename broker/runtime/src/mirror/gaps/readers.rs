@@ -4,13 +4,15 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset};
 use millrace_kafka_client::raw::{FetchTarget, FetchedBatches};
 use millrace_kafka_client::{Code, Error, IsolationLevel};
 use millrace_kafka_wire::batch::{
     BatchError, MirroredBatches, TransactionMarker, translate_producer_id,
 };
-use millrace_log::{Log, LogError};
+use millrace_kafka_wire::response::AbortedTransaction;
+use millrace_log::Log;
 use millrace_metadata::mirror::{Kind, Problem};
 use millrace_runtime::Runtime;
 
@@ -19,6 +21,7 @@ use super::planner::OpenTransaction;
 use crate::mirror::source::{SourceBroker, source_problem};
 use crate::replica::LocalReplica;
 use crate::storage::{DiskIo, ReadPriority};
+use crate::tier::{RemoteBatches, RemoteLog, RemoteRead, RemoteReader};
 
 const READ_BYTES: usize = 512 << 10;
 /// Without retries, one failed read would waste all that the scan has read before it.
@@ -37,6 +40,7 @@ pub(super) struct SourceReader<'a> {
 pub(super) struct CopyReader<'a> {
     pub(super) runtime: &'a Arc<dyn Runtime>,
     pub(super) disk: &'a DiskIo,
+    pub(super) remote_reader: &'a RemoteReader,
     pub(super) replica: &'a Arc<LocalReplica>,
     pub(super) leader_epoch: LeaderEpoch,
     pub(super) end_offset: Offset,
@@ -130,6 +134,39 @@ impl CopyReader<'_> {
         })
     }
 
+    /// Returns the next batches if only the bucket has them. A topic can have evicted records if it
+    /// has not always been compacted.
+    async fn read_evicted(&self, from: Offset) -> Result<Option<RemoteBatches>, Problem> {
+        let log = self.replica.with(|replica| {
+            let serving = replica.serving(Some(self.leader_epoch)).map_err(unreadable)?;
+            Ok::<_, Problem>(RemoteLog::holding(self.replica.id(), &serving, from))
+        })?;
+        let Some(log) = log else { return Ok(None) };
+        let offsets = from..log.end_offset.min(self.end_offset);
+        let read = RemoteRead { log, offsets, max_bytes: READ_BYTES, is_sequential: true };
+        self.remote_reader.read(&read).await.map(Some).map_err(unreadable)
+    }
+
+    async fn read_stored(&self, from: Offset) -> Result<(Bytes, Vec<AbortedTransaction>), Problem> {
+        let job = self.with_log(|log| log.plan_read(from, self.end_offset, READ_BYTES, true))?;
+        let read = self.replica.run_read(ReadPriority::Normal, || job.run()).await;
+        let read = read.map_err(unreadable)?;
+        let aborted = self.with_log(|log| log.aborted_between(from, read.end_offset))?;
+        let aborted = aborted.map_err(unreadable)?.into_iter().map(|aborted| AbortedTransaction {
+            producer_id: aborted.producer_id,
+            first_offset: aborted.first_offset,
+        });
+        Ok((read.bytes, aborted.collect()))
+    }
+
+    async fn read_once(&self, from: Offset) -> Result<(Bytes, Vec<AbortedTransaction>), Problem> {
+        match self.read_evicted(from).await? {
+            Some(read) if read.batches.is_empty() => self.read_stored(read.end_offset).await,
+            Some(read) => Ok((read.batches, read.aborted)),
+            None => self.read_stored(from).await,
+        }
+    }
+
     /// Fails once this broker no longer leads the partition in the scan's epoch.
     fn with_log<T>(&self, access: impl FnOnce(&Log) -> T) -> Result<T, Problem> {
         self.replica.with(|replica| {
@@ -142,26 +179,18 @@ impl CopyReader<'_> {
 impl ChunkReader for CopyReader<'_> {
     async fn read(&self, from: Offset) -> Result<Chunk, Problem> {
         let mut retries = 0..MAX_RETRIES;
-        let (log_start, read) = loop {
-            let (log_start, job) = self.with_log(|log| {
-                let log_start = log.log_start_offset();
-                (log_start, log.plan_read(from.max(log_start), self.end_offset, READ_BYTES, true))
-            })?;
-            match self.replica.run_read(ReadPriority::Normal, || job.run()).await {
-                // Compaction or retention has replaced the segment.
-                Err(LogError::Stale) if retries.next().is_some() => {
-                    self.runtime.sleep(RETRY_PAUSE).await;
-                }
-                read => break (log_start, read.map_err(unreadable)?),
+        let (log_start, (bytes, aborted)) = loop {
+            let log_start = self.with_log(Log::log_start_offset)?;
+            match self.read_once(from.max(log_start)).await {
+                // Compaction or retention has replaced the segment, or a download has failed.
+                Err(_) if retries.next().is_some() => self.runtime.sleep(RETRY_PAUSE).await,
+                read => break (log_start, read?),
             }
         };
-        let aborted = self
-            .with_log(|log| log.aborted_between(from.max(log_start), read.end_offset))?
-            .map_err(unreadable)?;
         let aborted = Vec::from_iter(
             aborted.into_iter().map(|aborted| (aborted.first_offset, aborted.producer_id)),
         );
-        let decoded = self.disk.read(ReadPriority::Normal, move || decode(&read.bytes, aborted));
+        let decoded = self.disk.read(ReadPriority::Normal, move || decode(&bytes, aborted));
         let batches = decoded.await.map_err(|error| undecodable(from, &error))?;
         Ok(Chunk { batches, log_start, readable_end: self.end_offset })
     }
