@@ -10,7 +10,7 @@ use millrace_coordinator_core::{
     Request, RequestId, Response, StoreWrite, TermClaim,
 };
 use millrace_ids::{ClusterId, Incarnation, Moment};
-use millrace_metadata::ClusterState;
+use millrace_metadata::{ClusterClock, ClusterState, TimeBasis};
 use millrace_rpc::describe_status;
 use millrace_runtime::{Runtime, TaskSet};
 use tokio::sync::watch;
@@ -288,8 +288,11 @@ impl<S: Store> ActiveLoop<'_, S> {
         let now = self.role.runtime.now();
         match event {
             BrokerEvent::Health(report) => {
-                if let Some((_, skew_ms)) = report.time {
-                    self.view.send_modify(|view| view.clock_skew_ms = skew_ms);
+                if let Some((agreed, _)) = report.time
+                    && agreed.basis != TimeBasis::Unconfirmed
+                {
+                    let offset_ms = ClusterClock::offset_ms(agreed.time.earliest, now);
+                    self.view.send_modify(|view| view.clock_offset_ms = Some(offset_ms));
                 }
                 self.active.handle_report(report);
             }

@@ -101,7 +101,9 @@ impl ActiveCoordinator {
     fn describe_object_storage(&self, now: Moment) -> Option<ObjectStorageDescription> {
         let state = self.store.stored();
         let declared = self.claim.spec.as_ref().unwrap_or(state.spec()).object_storage.as_ref();
-        self.bucket.describe((now, self.time_of_day()), &self.broker_reports, state, declared)
+        // A backup has its time from the same bound.
+        let time = self.time.map(|(agreed, _)| agreed.time.earliest).unwrap_or_default();
+        self.bucket.describe((now, time), &self.broker_reports, state, declared)
     }
 
     fn describe_brokers(&self, waiting_for: Option<&String>) -> Vec<BrokerDescription> {

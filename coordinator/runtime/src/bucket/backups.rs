@@ -124,6 +124,7 @@ async fn back_up(
     let mut owner = Owner { context, lease, committed, backed_up_state: None };
     // This fences the coordinator of an earlier term before any leader acts on the catalog.
     owner.lease.renew().await?;
+    context.wait_for_cluster_time().await;
     let mut next_backup = context.runtime.now();
     loop {
         let started_at = context.runtime.now();

@@ -20,6 +20,7 @@ use crate::broker_client::BrokerDialer;
 
 /// The coordinator reads its store every two seconds.
 const TERM_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+const CLOCK_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) type Outcome<T> = Result<T, ObjectStorageProblem>;
 
@@ -41,8 +42,9 @@ pub(crate) struct ClusterView {
     pub(crate) state: Arc<ClusterState>,
     /// At this time the coordinator still held its term. `state` has all that it had decided by then.
     pub(crate) confirmed_at: Moment,
-    /// How far this coordinator's clock is ahead of the cluster's.
-    pub(crate) clock_skew_ms: i64,
+    /// This converts the monotonic clock to the earliest that the cluster's time can be. It is `None`
+    /// until the brokers' clocks have confirmed a time.
+    pub(crate) clock_offset_ms: Option<i64>,
 }
 
 pub(super) struct JobContext {
@@ -62,8 +64,21 @@ impl JobContext {
         self.view.borrow().state.clone()
     }
 
+    /// Returns the earliest that the cluster's time can be, so a clock that is ahead makes no backup
+    /// seem newer than it is.
     pub(super) fn cluster_time(&self) -> Timestamp {
-        Timestamp(self.runtime.local_time().0 - self.view.borrow().clock_skew_ms)
+        match self.view.borrow().clock_offset_ms {
+            Some(offset_ms) => Timestamp(offset_ms + self.runtime.now().0.as_millis() as i64),
+            None => self.runtime.local_time(),
+        }
+    }
+
+    /// Gives the brokers' clocks a moment to outvote that of a coordinator which has just become active.
+    pub(super) async fn wait_for_cluster_time(&self) {
+        let mut view = self.view.clone();
+        let confirmed =
+            async move { _ = view.wait_for(|view| view.clock_offset_ms.is_some()).await };
+        _ = self.runtime.timeout(CLOCK_CHECK_TIMEOUT, confirmed).await;
     }
 
     /// Waits until the store has shown that the term held after `time`, and returns whether it has.
