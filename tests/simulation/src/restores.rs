@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::future::join;
 use millrace_ids::Moment;
 use millrace_kafka_wire::batch::BatchBuilder;
-use millrace_metadata::object_storage::{ProblemReason, RestoreMode};
+use millrace_metadata::object_storage::{ObjectStorageProblem, ProblemReason, RestoreMode};
 
 use crate::checks::{self, Origin, RECOVERY_TIME, expect};
 use crate::clients::{Client, Operator};
@@ -23,6 +23,8 @@ use crate::{random, records};
 
 /// This exceeds the time for which a restore watches the owner record.
 const WATCH_TIME: Duration = Duration::from_secs(70);
+/// The last of this many drills must succeed.
+const DRILL_ATTEMPTS: u32 = 5;
 
 /// Never returns unless the plan has a disaster strike before the audit.
 pub(crate) async fn wait_for_disaster(world: &World) {
@@ -128,16 +130,48 @@ pub(crate) async fn restore_beside(world: &Rc<World>) -> Option<()> {
     let has_backup =
         || checks::has_full_backup(world).then_some(()).ok_or("there is no backup".into());
     expect(world, Check::BackupsDoNotResume, RECOVERY_TIME, has_backup).await?;
-    tracing::info!(?mode, "a second cluster restores from the bucket");
-    let plan = world.plan.restored(mode).main;
-    let (cluster, _) = Cluster::new(Role::Drill, plan, world.bucket.clone(), world.thread);
-    cluster.start();
-    match mode {
-        RestoreMode::ReadOnly => _ = check_drill(world, &cluster).await,
-        _ => check_rival(world, &cluster).await,
+    for attempt in 1..=DRILL_ATTEMPTS {
+        tracing::info!(?mode, "a second cluster restores from the bucket");
+        let plan = world.plan.restored(mode).main;
+        let (cluster, _) = Cluster::new(Role::Drill, plan, world.bucket.clone(), world.thread);
+        cluster.start();
+        let mut is_overtaken = false;
+        match mode {
+            RestoreMode::ReadOnly => tokio::select! {
+                biased;
+                _ = check_drill(world, &cluster) => {}
+                () = wait_for_problem(world, &cluster, says_overtaken), if attempt < DRILL_ATTEMPTS => {
+                    is_overtaken = true;
+                }
+            },
+            _ => check_rival(world, &cluster).await,
+        }
+        cluster.thread.end();
+        if !is_overtaken {
+            break;
+        }
     }
-    cluster.thread.end();
     Some(())
+}
+
+/// Whether a drill asks to be started again, because the owner's compaction has passed its backup.
+fn says_overtaken(problem: &ObjectStorageProblem) -> bool {
+    problem.reason() == ProblemReason::RestoreDamaged && problem.message.contains("start it again")
+}
+
+async fn wait_for_problem(
+    world: &Rc<World>,
+    cluster: &Rc<Cluster>,
+    is_awaited: impl Fn(&ObjectStorageProblem) -> bool,
+) {
+    let operator = Operator::new(world, cluster);
+    loop {
+        sleep(Duration::from_secs(1)).await;
+        let status = operator.describe().await.and_then(|described| described.object_storage);
+        if status.unwrap_or_default().problems.iter().any(&is_awaited) {
+            return;
+        }
+    }
 }
 
 async fn check_drill(world: &Rc<World>, drill: &Cluster) -> Option<()> {
@@ -157,17 +191,8 @@ async fn check_drill(world: &Rc<World>, drill: &Cluster) -> Option<()> {
 
 /// A takeover must stall once it has seen the owner alive, even after its coordinators have restarted.
 async fn check_rival(world: &Rc<World>, rival: &Rc<Cluster>) {
-    let operator = Operator::new(world, rival);
-    let stall = async {
-        loop {
-            sleep(Duration::from_secs(1)).await;
-            let status = operator.describe().await.and_then(|described| described.object_storage);
-            let problems = status.unwrap_or_default().problems;
-            if problems.iter().any(|problem| problem.reason() == ProblemReason::OwnerAlive) {
-                return;
-            }
-        }
-    };
+    let stall =
+        wait_for_problem(world, rival, |problem| problem.reason() == ProblemReason::OwnerAlive);
     let has_stalled = timeout(WATCH_TIME, stall).await.is_some();
     rival.coordinators.iter().for_each(|host| host.kill());
     sleep(if random::percent(10) { WATCH_TIME } else { Duration::from_secs(2) }).await;

@@ -124,8 +124,7 @@ impl Restorer {
 impl Group<'_> {
     /// Returns the logs that are not finished.
     async fn load(mut self) -> Vec<RestoredLog> {
-        self.for_each_log(|mut log| async move { (log.load_history().await, log) }).await;
-        if let Err(error) = self.load_tails().await {
+        if let Err(error) = self.load_records().await {
             for log in std::mem::take(&mut self.loading).into_values() {
                 self.fail(log, &error);
             }
@@ -152,24 +151,36 @@ impl Group<'_> {
         }
     }
 
-    /// Goes through the backup objects, the oldest first. A damaged one shows as a gap in a log,
-    /// which remote segments may still fill.
-    async fn load_tails(&mut self) -> Result<(), TierError> {
-        let (access, generation) = (self.restorer.access(), self.generation);
+    /// Returns the backup objects that the tails need, the oldest first.
+    async fn list_objects(&mut self) -> Result<Vec<(BackupObjectId, BackupObject)>, TierError> {
         let points = self.loading.values().map(|log| log.point);
         let Some((first_round, catalog_id)) = points
             .filter_map(|point| point.first_round.zip(point.catalog))
             .min_by_key(|(round, _)| *round)
         else {
-            return Ok(());
+            return Ok(Vec::new());
         };
-        let key = keys::catalog(generation, catalog_id);
-        let catalog = access.read(&key, None, |bytes| Catalog::decode(&bytes)).await;
-        let Some(catalog) = self.unless_damaged(catalog)? else { return Ok(()) };
+        let key = keys::catalog(self.generation, catalog_id);
+        let catalog =
+            self.restorer.access().read(&key, None, |bytes| Catalog::decode(&bytes)).await;
+        let catalog = self.unless_damaged(catalog)?.unwrap_or_default();
         let objects = catalog.objects().iter().filter_map(|object| Some((object.id?, *object)));
-        let needed = objects.filter(|(id, _)| id.round >= first_round);
-        let downloads =
-            Vec::from_iter(needed.map(|(id, object)| read_head(access, generation, id, object)));
+        Ok(objects.filter(|(id, _)| id.round >= first_round).collect())
+    }
+
+    /// Loads the history, and then the tails. A damaged backup object shows as a gap in a log, which
+    /// remote segments may still fill.
+    async fn load_records(&mut self) -> Result<(), TierError> {
+        // The cluster beside a drill deletes the catalog within minutes, and the history can take longer.
+        let objects = self.list_objects().await?;
+        self.for_each_log(|mut log| async move { (log.load_history().await, log) }).await;
+        if self.loading.is_empty() {
+            return Ok(());
+        }
+        let (access, generation) = (self.restorer.access(), self.generation);
+        let downloads = Vec::from_iter(
+            objects.into_iter().map(|(id, object)| read_head(access, generation, id, object)),
+        );
         let mut heads = stream::iter(downloads).buffered(CONCURRENT_DOWNLOADS);
         while let Some(head) = heads.next().await {
             if let Some(head) = self.unless_damaged(head)? {
