@@ -72,7 +72,7 @@ fn a_segment_expires_only_together_with_the_remote_history() {
         log.start_after(&history).unwrap();
         stored
             .chunks(stored.len() / 2)
-            .for_each(|batch| _ = log.append_replicated(batch, NOW).unwrap());
+            .for_each(|batch| log.append_replicated(batch, NOW).unwrap());
         log
     };
     let state = leader.plan_prefix(Offset(2)).run(usize::MAX).unwrap();

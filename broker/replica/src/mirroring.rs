@@ -3,9 +3,7 @@
 
 use bytes::BytesMut;
 use millrace_ids::{Moment, Offset, Timestamp};
-use millrace_kafka_wire::batch::{
-    MIRRORED_PRODUCER_BIT, MirroredBatches, TransactionMarker, empty_batch,
-};
+use millrace_kafka_wire::batch::{MIRRORED_PRODUCER_BIT, MirroredBatches, empty_batch};
 
 use crate::ReplicaError;
 use crate::leader::Leader;
@@ -113,12 +111,7 @@ impl<W> Leader<W> {
         let mut end_offset = self.log.end_offset();
         let producers = self.log.producers_with_open_transaction();
         for producer in producers.filter(|producer| producer.id & MIRRORED_PRODUCER_BIT != 0) {
-            let marker = TransactionMarker {
-                producer_id: producer.id,
-                producer_epoch: producer.epoch,
-                is_commit: false,
-                coordinator_epoch: producer.coordinator_epoch.max(0),
-            };
+            let marker = producer.abort_marker();
             bytes.extend_from_slice(
                 &marker.to_batch(wall_time).assign_offsets(end_offset, self.epoch),
             );

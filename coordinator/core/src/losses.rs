@@ -66,8 +66,11 @@ impl Losses {
         if offsets.is_empty() {
             return;
         }
+        let is_restoring =
+            draft.partition(id).is_some_and(|partition| partition.restore_point.is_some());
+        let place = if is_restoring { "or missing in the bucket" } else { "on every replica" };
         let cause = format!(
-            "lost committed records: offsets {} to {} are corrupt on every replica",
+            "lost committed records: offsets {} to {} are corrupt {place}",
             offsets.start,
             offsets.end + -1
         );

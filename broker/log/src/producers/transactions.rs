@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::{Buf, BufMut, TryGetError};
 use millrace_ids::{Offset, Timestamp};
-use millrace_kafka_wire::batch::BatchHeader;
+use millrace_kafka_wire::batch::{BatchHeader, TransactionMarker};
 
 use super::table::{Block, Entry, Table, put_delta, take_delta};
 use crate::error::LogError;
@@ -65,6 +65,18 @@ pub struct ProducerState {
     pub coordinator_epoch: i32,
     /// The producer's open transaction starts at this offset, if it has one.
     pub transaction_first_offset: Option<Offset>,
+}
+
+impl ProducerState {
+    /// Returns a marker that aborts the producer's open transaction, and fences nobody.
+    pub fn abort_marker(&self) -> TransactionMarker {
+        TransactionMarker {
+            producer_id: self.id,
+            producer_epoch: self.epoch,
+            is_commit: false,
+            coordinator_epoch: self.coordinator_epoch.max(0),
+        }
+    }
 }
 
 impl OpenTransactions {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset};
-use millrace_kafka_wire::batch::empty_batch;
+use millrace_kafka_wire::batch::{BatchHeader, empty_batch};
 use millrace_log::{Log, RemoteHistory};
 use millrace_metadata::object_storage::RestorePoint;
 use millrace_replica::ReplicaError;
@@ -89,7 +89,7 @@ impl RestoredLog {
         let end_offset = offsets.end.min(Offset(self.point.end_offset));
         self.load_segments(offsets.start.min(end_offset)).await?;
         let (batches, _) = batches_between(batches, self.next()..end_offset, usize::MAX);
-        self.append(&batches, end_offset)
+        self.append_loaded(batches, end_offset).await
     }
 
     /// Loads what no backup object has had, and begins to flush the log.
@@ -174,7 +174,7 @@ impl RestoredLog {
             let error = match self.context.reader.read(&read).await {
                 Ok(read) => {
                     self.check_not_overtaken(read.compaction)?;
-                    self.append(&read.batches, read.end_offset)?;
+                    self.append_loaded(read.batches, read.end_offset).await?;
                     continue;
                 }
                 Err(error) => error,
@@ -189,12 +189,57 @@ impl RestoredLog {
                 && self.context.reader.access.metadata.image().is_read_only();
             if is_expired {
                 self.log_start_offset = resume_offset;
+                self.next_offset = Some(resume_offset);
             } else {
-                self.accept_loss(error, offsets.start..resume_offset).await?;
+                self.skip(error, offsets.start..resume_offset).await?;
             }
-            self.next_offset = Some(resume_offset);
         }
         Ok(())
+    }
+
+    /// Goes on without these offsets if an administrator has confirmed that, and otherwise returns `error`.
+    ///
+    /// They may have held the abort marker of any open transaction, whose producer's next commit would
+    /// then include the aborted records. So abort markers take the first of the offsets.
+    async fn skip(&mut self, error: TierError, offsets: Range<Offset>) -> Result<(), TierError> {
+        let (open, last_epoch) = self
+            .with_log(|log| {
+                (Vec::from_iter(log.producers_with_open_transaction()), log.last_epoch())
+            })
+            .await?;
+        let end_offset = Offset(self.point.end_offset);
+        let resume_offset = offsets.end.max(offsets.start + open.len() as i64);
+        // The aborted transactions may have been committed, so the loss starts where they do.
+        let first_offsets = open.iter().filter_map(|producer| producer.transaction_first_offset);
+        let first_offset = first_offsets.fold(offsets.start, Offset::min);
+        self.accept_loss(error, first_offset..resume_offset.min(end_offset)).await?;
+        let (mut batches, mut epoch) = (Vec::new(), last_epoch.unwrap_or_default());
+        for (offset, producer) in (offsets.start.0..).map(Offset).zip(open) {
+            if offset + 1 >= end_offset {
+                epoch = epoch.max(LeaderEpoch(self.point.last_epoch));
+            }
+            // The present time would mislead lookups by timestamp, and delay retention.
+            let marker = producer.abort_marker().to_batch(producer.last_timestamp);
+            batches.extend(marker.assign_offsets(offset, epoch));
+        }
+        self.append(&batches, resume_offset)
+    }
+
+    /// Appends batches from the bucket. It skips the first if abort markers have taken some of its offsets.
+    async fn append_loaded(
+        &mut self,
+        mut batches: Bytes,
+        next_offset: Offset,
+    ) -> Result<(), TierError> {
+        if self.point.may_skip_damage
+            && let Ok(first) = BatchHeader::parse(&batches)
+            && first.base_offset < self.with_log(Log::end_offset).await?
+        {
+            let error = TierError::damaged("a batch follows a damaged object too closely");
+            self.skip(error, self.next()..first.end_offset()).await?;
+            (batches, _) = batches_between(&batches, self.next()..next_offset, usize::MAX);
+        }
+        self.append(&batches, next_offset)
     }
 
     /// The cluster beside a drill goes on compacting its segments. The drill would then lack the keys

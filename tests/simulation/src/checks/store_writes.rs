@@ -138,7 +138,7 @@ fn check_loss(
 ) {
     let Some(partition) = find_partition(range) else { return };
     // An election gives up all later offsets too, whether or not the coordinator knew of them.
-    let is_corruption = range.message.contains("corrupt on every replica");
+    let is_corruption = range.message.contains(" are corrupt ");
     let last_offset = range.last_offset.filter(|_| is_corruption);
     let offsets = Offset(range.first_offset)..Offset(last_offset.map_or(i64::MAX, |last| last + 1));
     // After a loss, the history also holds records that are rightly gone, and that a stale replica may keep.

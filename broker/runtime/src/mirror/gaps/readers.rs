@@ -8,9 +8,7 @@ use bytes::Bytes;
 use millrace_ids::{LeaderEpoch, Offset};
 use millrace_kafka_client::raw::{FetchTarget, FetchedBatches};
 use millrace_kafka_client::{Code, Error, IsolationLevel};
-use millrace_kafka_wire::batch::{
-    BatchError, MirroredBatches, TransactionMarker, translate_producer_id,
-};
+use millrace_kafka_wire::batch::{BatchError, MirroredBatches, translate_producer_id};
 use millrace_kafka_wire::response::AbortedTransaction;
 use millrace_log::Log;
 use millrace_metadata::mirror::{Kind, Problem};
@@ -121,12 +119,7 @@ impl CopyReader<'_> {
             let open = log.producers_with_open_transaction().filter_map(|producer| {
                 Some(OpenTransaction {
                     first_offset: producer.transaction_first_offset?,
-                    abort_marker: TransactionMarker {
-                        producer_id: producer.id,
-                        producer_epoch: producer.epoch,
-                        is_commit: false,
-                        coordinator_epoch: producer.coordinator_epoch.max(0),
-                    },
+                    abort_marker: producer.abort_marker(),
                     timestamp: producer.last_timestamp,
                 })
             });
