@@ -119,7 +119,8 @@ def test_a_drill_serves_the_backup_beside_the_live_cluster_and_writes_nothing(si
     # A drill never becomes the owner, whatever its flags say later.
     drill.coordinator.set_flag("restore", "take-over")
     drill.declare(site.url)
-    assert eventually("its status", drill.object_storage)["readOnly"]
+    assert "read-only drill" in drill.await_problem("RestoreModeFixed")["message"]
+    assert drill.object_storage()["readOnly"]
     assert drill.values("t") == values()
     assert live.await_backup()["generation"] == 1
 

@@ -214,3 +214,7 @@ def test_dev_explains_each_wait_and_restores_with_manifests_on_fewer_brokers(sit
     assert Page(metrics).value("millrace_restoring_partitions") == 0
     assert dev.admin.topic_id("t") == topic_id
     assert [it.value for it in contents.read(dev.addresses[0], "t")] == values(10)
+
+    dev.process.terminate()
+    dev.process.set_flag("restore", "read-only")
+    assert failure().startswith("error: RestoreModeFixed: ")

@@ -4,7 +4,7 @@ import contextlib
 import time
 from pathlib import Path
 
-from confluent_kafka import Producer
+from confluent_kafka import KafkaException, Producer
 
 from harness import clients, contents, volumes
 from harness.metrics import Page
@@ -25,7 +25,6 @@ from harness.object_storage import (
 from harness.process import kill_together
 from harness.reader import Reader, assigned
 from harness.waiting import eventually
-from harness.writer import Writer
 from harness.writer import Writer
 
 DAY_MS = 86_400_000
@@ -201,6 +200,25 @@ def test_a_volume_takes_more_records_than_it_has_space_for(site):
     page, memory = Page(cluster.metrics[1]), "millrace_broker_memory_{}_bytes"
     used, budget = (page.value(memory.format(it), part="downloads") for it in ("used", "budget"))
     assert 0 < used <= budget
+
+
+def test_a_topic_cannot_become_compacted_while_it_has_evicted_records(site):
+    cluster = site.started()
+    cluster.fill("t")
+    cluster.await_evicted("t")
+
+    def is_rejected() -> bool:
+        try:
+            cluster.admin.set_config("t", "cleanup.policy", "compact")
+        except KafkaException as error:
+            return "left their oldest records to the bucket" in str(error)
+        # Brokers report their evictions about once a second.
+        cluster.admin.set_config("t", "cleanup.policy", "delete")
+        return False
+
+    eventually("the rejection", is_rejected)
+    cluster.admin.delete_records("t", COUNT)
+    eventually("the change", lambda: not is_rejected())
 
 
 def test_a_mirror_finds_deleted_keys_among_the_records_that_it_has_evicted(site, tmp_path):

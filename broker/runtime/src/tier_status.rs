@@ -1,7 +1,7 @@
 //! What the broker tells the coordinator about object storage. Health checks read it without any
 //! replica's lock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use millrace_ids::{MetadataSequence, Moment, PartitionId};
@@ -53,6 +53,7 @@ impl TierStatus {
         &self,
         sequence: MetadataSequence,
         with_remote_history: u32,
+        topics_with_remote_history: BTreeSet<u64>,
         now: Moment,
     ) {
         let mut problems = self.problems.lock();
@@ -62,6 +63,7 @@ impl TierStatus {
         *self.report.lock() = Some(ObjectStorageReport {
             sequence: sequence.0,
             replicas_with_remote_history: with_remote_history,
+            topics_with_remote_history: topics_with_remote_history.into_iter().collect(),
             problems: by_reason.into_values().cloned().collect(),
         });
     }

@@ -89,6 +89,9 @@ fn plan(
         request.accepted_losses.push(awaited.clone());
         consequences.push(format!("Partition {label} may lose committed records, even all."));
     }
+    if !request.accepted_losses.is_empty() && status::has_backup(description) {
+        consequences.push(status::BACKUP_LIMITS_LOSS.to_owned());
+    }
     Ok((request, consequences))
 }
 

@@ -78,6 +78,7 @@ fn lines(description: &DescribeResponse) -> Vec<String> {
             .map(|(id, volume)| format!("  --lost-volume={volume}  # broker {id}")),
     );
     if !description.awaited_losses.is_empty() {
+        lines.extend(has_backup(description).then(|| format!("\n{BACKUP_LIMITS_LOSS}")));
         lines.push(
             "\nTo give up committed records for a leader, pass `millrace cluster recover`:"
                 .to_owned(),
@@ -87,6 +88,13 @@ fn lines(description: &DescribeResponse) -> Vec<String> {
         format!("  --accept-data-loss={}:{}:{}", loss.topic, loss.partition, loss.leader_epoch)
     }));
     lines
+}
+
+pub(super) const BACKUP_LIMITS_LOSS: &str =
+    "A partition whose loss is accepted gets back the records that the bucket has.";
+
+pub(super) fn has_backup(description: &DescribeResponse) -> bool {
+    description.object_storage.as_ref().is_some_and(|status| status.last_backup_time_ms.is_some())
 }
 
 /// Lists the faults that make producers fail although their partitions have leaders.

@@ -12,13 +12,18 @@ use crate::failure::Failure;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Waits until the cluster is bootstrapped and no partition is restoring, and logs each reason for
-/// the wait once. Fails if the cluster cannot be bootstrapped with this process's flags.
+/// the wait once. Fails if the cluster cannot follow this process's flags.
 pub(super) async fn await_restore(admin: &AdminClient) -> Result<(), Failure> {
     let mut logged = BTreeSet::new();
     loop {
         let description = admin.describe().await?;
         let is_bootstrapped = description.cluster_id.is_some();
         let status = description.object_storage.unwrap_or_default();
+        let is_wrong_mode =
+            |problem: &&ObjectStorageProblem| problem.reason() == ProblemReason::RestoreModeFixed;
+        if let Some(problem) = status.problems.iter().find(is_wrong_mode) {
+            return Err(Failure::Other(explain(problem)));
+        }
         if is_bootstrapped && status.restoring_partitions == 0 {
             return Ok(());
         }

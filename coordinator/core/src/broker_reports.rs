@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use millrace_ids::{BrokerEpoch, BrokerId, LeaderEpoch, MetadataSequence, Offset, PartitionId};
+use millrace_ids::{
+    BrokerEpoch, BrokerId, LeaderEpoch, MetadataSequence, Offset, PartitionId, TopicId,
+};
 use millrace_metadata::object_storage::ObjectStorageReport;
-use millrace_metadata::{BrokerRegistration, DiskCondition, DiskReport};
+use millrace_metadata::{BrokerRegistration, ClusterState, DiskCondition, DiskReport};
 
 /// A partition's high watermark, as its leader reported it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +45,13 @@ impl BrokerReports {
     pub fn get(&self, broker: &BrokerRegistration) -> Option<&BrokerReport> {
         let (epoch, report) = self.0.get(&broker.id)?;
         (*epoch == broker.epoch).then_some(report)
+    }
+
+    /// Whether some replica of a topic has reported that only the bucket has its oldest records.
+    pub(crate) fn has_remote_history(&self, state: &ClusterState, topic: TopicId) -> bool {
+        let mut reports =
+            state.brokers().filter_map(|broker| self.get(broker)?.object_storage.as_ref());
+        reports.any(|report| report.topics_with_remote_history.contains(&(topic.0 as u64)))
     }
 
     /// Returns the condition that the status and the metrics show. It is healthy until reported.

@@ -74,7 +74,7 @@ impl TestCluster {
             let report = ObjectStorageReport {
                 sequence,
                 replicas_with_remote_history,
-                problems: Vec::new(),
+                ..ObjectStorageReport::default()
             };
             self.report(
                 id,

@@ -48,12 +48,14 @@ impl Claimant<'_> {
             return self.claim_if_confirmed(cluster, &lost, cause);
         };
         if owner.cluster() != cluster {
+            let message = format!(
+                "the bucket belongs to the cluster {}. Choose another URL, or restore that cluster \
+                 onto empty volumes or data directories. A cluster that already exists restores nothing",
+                owner.cluster()
+            );
             return Decision::Blocked(ObjectStorageProblem::new(
                 ProblemReason::BucketInUse,
-                format!(
-                    "the bucket belongs to the cluster {}. Choose another URL",
-                    owner.cluster()
-                ),
+                message,
             ));
         }
         if owner.is_unfinished_claim_of(self.deployment) && owner.generation > attached_generation {
@@ -68,7 +70,8 @@ impl Claimant<'_> {
         let cause = if owner.deployment != self.deployment {
             "another deployment of this cluster owns the bucket, so this one neither uploads nor \
              backs up. If this one runs on a copy of the volumes, give it another URL. If the other \
-             one is gone for good, confirm the takeover, which deletes what only that one had written"
+             one is gone for good, or the data directory has only moved, confirm the takeover, \
+             which deletes what only that one had written"
         } else if is_behind || (attached.is_some() && owner.generation != attached_generation) {
             "the bucket and the cluster's state do not continue each other, as after one of them was \
              restored from a snapshot, so the cluster neither uploads nor backs up. If the bucket is \

@@ -182,6 +182,11 @@ fn obstacle(
     reported: &reported::ObjectStorageStatus,
     is_delivering: bool,
 ) -> Option<Condition> {
+    if described.cluster_id.is_some()
+        && let Some(stall) = check_restore_mode(cluster, reported.is_read_only)
+    {
+        return Some(stall);
+    }
     let problem = most_severe(reported);
     if let Some(problem) = problem.filter(|problem| problem.reason().needs_administrator()) {
         let (reason, message) = (reason_name(problem.reason()), advice(cluster, problem));
@@ -197,11 +202,6 @@ fn obstacle(
             return Some(Condition::waiting(reason, message));
         }
         return Some(Condition::stalled(reason, message));
-    }
-    if described.cluster_id.is_some()
-        && let Some(stall) = check_restore_mode(cluster, reported.is_read_only)
-    {
-        return Some(stall);
     }
     if reported.restoring_partitions > 0 {
         let mut message = format!(
@@ -227,7 +227,7 @@ fn check_restore_mode(cluster: &StreamCluster, is_read_only: bool) -> Option<Con
     let message = match (mode == Some(RestoreMode::ReadOnly), is_read_only) {
         (true, false) => {
             "spec.restore.mode is ReadOnly, but this cluster already had data, so it accepts \
-             writes and owns its bucket. Remove spec.restore, and run the drill in a new \
+             writes. Remove spec.restore, and run the drill in a new \
              StreamCluster."
         }
         (false, true) => {
@@ -237,7 +237,7 @@ fn check_restore_mode(cluster: &StreamCluster, is_read_only: bool) -> Option<Con
         }
         _ => return None,
     };
-    Some(Condition::stalled("RestoreModeFixed", message))
+    Some(Condition::stalled(reason_name(ProblemReason::RestoreModeFixed), message))
 }
 
 fn most_severe(reported: &reported::ObjectStorageStatus) -> Option<&ObjectStorageProblem> {

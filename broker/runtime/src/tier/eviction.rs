@@ -1,6 +1,7 @@
 //! Treats the volume as a cache: frees the oldest segments that the bucket has when space is short.
 //! It also keeps the broker's report about object storage up to date.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -60,16 +61,20 @@ impl Evictor {
         if access.metadata.identity_in(image).is_none() {
             return;
         }
-        let mut count = 0;
-        for replica in self.replicas.all() {
-            // A log that a job holds may come back with remote history. A failed one is emptied.
-            count += u32::from(replica.with(|replica| match replica.log() {
-                Some(log) => log.has_remote_history(),
-                None => !replica.has_failed(),
-            }));
+        let (mut count, mut topics) = (0, BTreeSet::new());
+        for local in self.replicas.all() {
+            local.with(|replica| match replica.log() {
+                Some(log) if log.has_remote_history() => {
+                    count += 1;
+                    topics.insert(local.id().topic.0 as u64);
+                }
+                // A log that a job holds may come back with remote history. A failed one is emptied.
+                None if !replica.has_failed() => count += 1,
+                _ => {}
+            });
             tokio::task::consume_budget().await;
         }
-        access.status.publish(image.position().sequence, count, access.runtime.now());
+        access.status.publish(image.position().sequence, count, topics, access.runtime.now());
     }
 
     /// Evicts the oldest uploaded segments. If those are too few, it has more uploaded.

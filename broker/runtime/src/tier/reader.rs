@@ -11,7 +11,7 @@ use millrace_ids::{LeaderEpoch, Offset, PartitionId};
 use millrace_kafka_wire::response::AbortedTransaction;
 use millrace_replica::ServingReplica;
 use millrace_tier::{
-    Block, Entry, Manifest, ObjectId, SegmentIndex, batches_between, decode_state,
+    Block, Entry, Manifest, ObjectId, SegmentIndex, batches_between, decode_state, manifest_key,
 };
 use tokio::sync::Notify;
 
@@ -290,7 +290,9 @@ impl RemoteReader {
                 return Poll::Ready(Ok((entry, RemoteCompaction { compacted_offset, horizon })));
             }
         }
-        Poll::Ready(Err(TierError::damaged(format!("no manifest has the offset {offset}"))))
+        let key = manifest_key(log.partition, generations[0].unwrap_or_default());
+        let cause = format!("the object {key:?} is missing, or lacks the offset {offset}");
+        Poll::Ready(Err(TierError::damaged(cause)))
     }
 
     pub(super) fn poll_page(

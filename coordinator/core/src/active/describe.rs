@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millrace_ids::{BrokerId, Moment, VolumeId};
+use millrace_ids::{BrokerId, Moment, Timestamp, VolumeId};
 use millrace_metadata::{
-    BrokerRegistration, BrokerStatus, ClusterState, DiskCondition, Loss, Partition, Topic,
+    BrokerRegistration, BrokerStatus, ClusterState, ClusterTime, DiskCondition, Loss, Partition,
+    Topic,
 };
 
 use super::{ActiveCoordinator, STORE_UNREACHABLE};
@@ -101,8 +102,7 @@ impl ActiveCoordinator {
     fn describe_object_storage(&self, now: Moment) -> Option<ObjectStorageDescription> {
         let state = self.store.stored();
         let declared = self.claim.spec.as_ref().unwrap_or(state.spec()).object_storage.as_ref();
-        // A backup has its time from the same bound.
-        let time = self.time.map(|(agreed, _)| agreed.time.earliest).unwrap_or_default();
+        let time = self.time.map_or(ClusterTime::exactly(Timestamp(0)), |(agreed, _)| agreed.time);
         self.bucket.describe((now, time), &self.broker_reports, state, declared)
     }
 

@@ -77,9 +77,9 @@ impl ActiveCoordinator {
             Request::DeleteTopics(ids) => {
                 admin_results(ids.into_iter().map(|id| topics::delete_topic(draft, id)))
             }
-            Request::AlterTopics { alterations, validate_only } => {
-                admin_results(alterations::alter_topics(draft, alterations, validate_only))
-            }
+            Request::AlterTopics { alterations, validate_only } => admin_results(
+                alterations::alter_topics(draft, &self.broker_reports, alterations, validate_only),
+            ),
             Request::ElectPreferred(ids) => admin_results(
                 ids.into_iter().map(|id| alterations::elect_preferred_leader(draft, id)),
             ),
@@ -91,7 +91,8 @@ impl ActiveCoordinator {
                 admin_results(edits.into_iter().map(alter))
             }
             Request::ApplyTopic(topic, owner) => {
-                let mut result = declared_topics::apply_topic(draft, topic, owner);
+                let mut result =
+                    declared_topics::apply_topic(draft, &self.broker_reports, topic, owner);
                 if let Ok(outcome) = &mut result
                     && let Some(topic) = outcome.id.and_then(|id| self.draft.topic(id))
                 {

@@ -11,9 +11,10 @@ use millrace_metadata::{Change, Config, Topic};
 
 use super::topics::{add_partitions, configure_topic, topic_outcome};
 use super::validation::{
-    check_assignments, check_config, check_not_mirrored, check_partition_count,
+    check_assignments, check_can_compact, check_config, check_not_mirrored, check_partition_count,
     check_replication_factor, internal_topic_cannot, topic_is_owned, unknown_topic,
 };
+use crate::broker_reports::BrokerReports;
 use crate::draft::Draft;
 use crate::placement::ReplicaPlacer;
 use crate::queries::is_live;
@@ -24,6 +25,7 @@ use crate::request::{
 
 pub(crate) fn alter_topics(
     draft: &mut Draft,
+    reports: &BrokerReports,
     alterations: Vec<TopicAlteration>,
     validate_only: bool,
 ) -> Vec<AdminResult> {
@@ -34,7 +36,7 @@ pub(crate) fn alter_topics(
         let topic = draft.topic(id).cloned().ok_or_else(|| unknown_topic(id))?;
         match change {
             TopicChange::Configure { edits, replace } => {
-                alter_topic_config(draft, &topic, edits, replace)
+                alter_topic_config(draft, reports, &topic, edits, replace)
             }
             TopicChange::AddPartitions { partitions, assignments } => {
                 let placer = placer.get_or_insert_with(|| ReplicaPlacer::new(draft));
@@ -47,6 +49,7 @@ pub(crate) fn alter_topics(
 
 fn alter_topic_config(
     draft: &mut Draft,
+    reports: &BrokerReports,
     topic: &Topic,
     edits: Vec<(String, ConfigEdit)>,
     replace: bool,
@@ -69,6 +72,7 @@ fn alter_topic_config(
     if is_internal_topic(&topic.name) && is_changed("cleanup.policy") {
         return Err(internal_topic_cannot(topic, "have another cleanup.policy"));
     }
+    check_can_compact(draft, reports, topic, &config)?;
     configure_topic(draft, topic, config, topic.owner.clone());
     Ok(topic_outcome(topic, warnings))
 }

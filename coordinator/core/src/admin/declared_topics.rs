@@ -8,9 +8,10 @@ use super::topics::{
     add_partitions, configure_topic, count_under_min_isr, create_topic, topic_outcome,
 };
 use super::validation::{
-    check_config, check_not_mirrored, check_partition_count, check_replication_factor,
-    has_same_name, is_same_object, topic_is_owned,
+    check_can_compact, check_config, check_not_mirrored, check_partition_count,
+    check_replication_factor, has_same_name, is_same_object, topic_is_owned,
 };
+use crate::broker_reports::BrokerReports;
 use crate::draft::Draft;
 use crate::limits::MAX_TOPIC_PARTITIONS;
 use crate::placement::ReplicaPlacer;
@@ -19,6 +20,7 @@ use crate::request::{AdminOutcome, AdminResult, NewTopic, Reason};
 /// Creates or adopts the topic, and makes it match what `owner` declares.
 pub(crate) fn apply_topic(
     draft: &mut Draft,
+    reports: &BrokerReports,
     declared: NewTopic,
     owner: OwningResource,
 ) -> AdminResult {
@@ -78,6 +80,7 @@ pub(crate) fn apply_topic(
         owner.config_keys.insert(omitted.key.clone());
         config.insert(omitted.key.clone(), omitted.kept.clone());
     }
+    check_can_compact(draft, reports, &topic, &config)?;
     configure_topic(draft, &topic, config, Some(owner));
     add_partitions(draft, topic.id, added, false);
     let topic = draft.topic(topic.id).expect("the topic has only been configured");

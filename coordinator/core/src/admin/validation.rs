@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 
 use millrace_ids::{BrokerId, TopicId};
 use millrace_metadata::mirror::MirrorOrigin;
-use millrace_metadata::settings::{check_topic_config, check_topic_name, key_that_needs_bucket};
+use millrace_metadata::settings::{
+    TopicSettings, check_topic_config, check_topic_name, key_that_needs_bucket,
+};
 use millrace_metadata::{ClusterState, Config, OwningResource, Topic};
 
+use crate::broker_reports::BrokerReports;
 use crate::limits::{MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS};
 use crate::placement::ReplicaPlacer;
 use crate::queries::{is_live, members};
@@ -178,4 +181,30 @@ pub(super) fn topic_is_owned(topic: &Topic, owner: &OwningResource) -> AdminReje
         "the topic {:?} is owned by the StreamTopic {:?} in namespace {:?}",
         topic.name, owner.name, owner.namespace
     ))
+}
+
+/// Compaction sees only the volume, so it would never remove the records that only the bucket has.
+pub(super) fn check_can_compact(
+    state: &ClusterState,
+    reports: &BrokerReports,
+    topic: &Topic,
+    config: &Config,
+) -> Result<(), AdminRejection> {
+    let is_compacted = |config| {
+        TopicSettings::resolve(&state.spec().config, config, topic.replication_factor())
+            .compaction
+            .is_some()
+    };
+    if is_compacted(config)
+        && !is_compacted(&topic.config)
+        && reports.has_remote_history(state, topic.id)
+    {
+        return Err(Reason::InvalidConfig.with_message(format!(
+            "cleanup.policy cannot include compact, because some replicas of {:?} have left their \
+             oldest records to the bucket, where compaction cannot remove them. Copy the records to \
+             a new compacted topic, or delete the old ones first",
+            topic.name
+        )));
+    }
+    Ok(())
 }

@@ -156,6 +156,7 @@ impl BucketMonitor {
             None => {
                 let has_seen_live_owner = state.restore_state().has_seen_live_owner;
                 let goal = match declared?.restore() {
+                    RestoreMode::ReadOnly if state.id().is_some() => return None,
                     _ if state.id().is_some() => {
                         BucketGoal::Own { generation: None, backup_interval }
                     }

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use millrace_ids::{BrokerId, Moment, Timestamp};
+use millrace_ids::{BrokerId, Moment};
 use millrace_metadata::object_storage::{
     OBJECT_STORAGE_LEVEL, ObjectStorageProblem, ObjectStorageSpec, ObjectStorageStatus,
-    ProblemReason,
+    ProblemReason, RestoreMode,
 };
-use millrace_metadata::{BrokerStatus, ClusterState, Topic};
+use millrace_metadata::{BrokerStatus, ClusterState, ClusterTime, Topic};
 
 use super::job::BucketGoal;
 use super::monitor::BucketMonitor;
@@ -28,7 +28,7 @@ impl BucketMonitor {
     /// `declared` may be missing from the state, whose format level may be too low for it.
     pub(crate) fn describe(
         &self,
-        (now, time): (Moment, Timestamp),
+        (now, time): (Moment, ClusterTime),
         reports: &BrokerReports,
         state: &ClusterState,
         declared: Option<&ObjectStorageSpec>,
@@ -50,11 +50,12 @@ impl BucketMonitor {
                 .problems
                 .push(ObjectStorageProblem::new(ProblemReason::AwaitingUpgrade, message));
         }
+        status.problems.extend(restore_mode_problem(state, declared));
         if let Some(committed) = &self.findings.catalog {
             let catalog = &committed.catalog;
             status.last_backup_time_ms = committed.reference.backup_time_ms;
             status.backup_age_ms =
-                status.last_backup_time_ms.map(|taken_ms| (time.0 - taken_ms).max(0) as u64);
+                status.last_backup_time_ms.map(|taken_ms| backup_age_ms(taken_ms, time));
             status.history_bytes = catalog.history_bytes();
             status.backup_bytes = catalog.objects().iter().map(|object| object.size_bytes).sum();
             let is_missing =
@@ -122,6 +123,34 @@ impl BucketMonitor {
         }
         problems
     }
+}
+
+/// A backup is dated by the earliest time. If a clock has gone back since then, the latest time counts.
+fn backup_age_ms(taken_ms: i64, time: ClusterTime) -> u64 {
+    let now = if time.earliest.0 >= taken_ms { time.earliest } else { time.latest };
+    (now.0 - taken_ms).max(0) as u64
+}
+
+/// Only the bootstrap decides whether a cluster is a drill.
+fn restore_mode_problem(
+    state: &ClusterState,
+    declared: Option<&ObjectStorageSpec>,
+) -> Option<ObjectStorageProblem> {
+    state.id()?;
+    let is_declared_read_only =
+        declared.is_some_and(|declared| declared.restore() == RestoreMode::ReadOnly);
+    let message = match (is_declared_read_only, state.is_read_only()) {
+        (true, false) => {
+            "a read-only restore is declared, but this cluster already existed, so it accepts writes. \
+             Run the drill on empty volumes or data directories"
+        }
+        (false, true) => {
+            "this cluster is a read-only drill for its whole life, so it rejects producers. To take \
+             the bucket over, restore onto empty volumes or data directories"
+        }
+        _ => return None,
+    };
+    Some(ObjectStorageProblem::new(ProblemReason::RestoreModeFixed, message))
 }
 
 pub(super) fn broker_problems<'a>(
