@@ -118,7 +118,7 @@ pub(super) fn check_transactions(history: &mut History) -> BTreeSet<TransactionI
 fn check_replicas(world: &World, cluster: &Cluster, committed: &BTreeSet<TransactionId>) {
     let history = &mut *world.history.borrow_mut();
     for partition in
-        WRITTEN.into_iter().filter(|&partition| !has_stopped_copying(cluster, partition))
+        WRITTEN.into_iter().filter(|&partition| !has_stopped_copying(world, cluster, partition))
     {
         let logs =
             on_each_replica(cluster, partition, records::read_log).expect("the cluster is idle");
@@ -227,18 +227,31 @@ pub(super) async fn check_group_offset(
     }
 }
 
-/// A mirror stops copying a compacted topic if the tombstones that it missed do not fit into the offset gaps.
-fn has_stopped_copying(cluster: &Cluster, partition: Partition) -> bool {
+/// A mirror stops copying a topic if the tombstones or markers that it may have missed do not fit into the
+/// source's offset gaps. A stop for any other cause is a fault.
+fn has_stopped_copying(world: &World, cluster: &Cluster, partition: Partition) -> bool {
     let state = cluster.state();
     let origin =
         state.topic_by_name(partition.topic).and_then(|topic| topic.mirror_origin.as_ref());
-    partition == TABLE && origin.is_some_and(|origin| origin.stop_reason.is_some())
+    origin.is_some_and(|origin| origin.stop_reason.is_some())
+        && (partition == TABLE
+            || LEDGERS.into_iter().any(|ledger| may_lack_markers(world, cluster, ledger)))
+}
+
+/// Whether the source has deleted records after the copy's end. Such a gap has room for at least one marker.
+fn may_lack_markers(world: &World, mirror: &Cluster, partition: Partition) -> bool {
+    let source_starts = on_each_replica(&world.main, partition, Log::log_start_offset);
+    let source_start = source_starts.unwrap_or_default().into_iter().max().unwrap_or_default();
+    let is_overtaken = |log: &Log| {
+        log.end_offset() < source_start && log.producers_with_open_transaction().count() > 1
+    };
+    on_each_replica(mirror, partition, is_overtaken).is_ok_and(|copies| copies.contains(&true))
 }
 
 fn check_caught_up(world: &World, mirror: &Cluster) -> Result<(), String> {
     let bounds = |log: &Log| (log.log_start_offset(), log.end_offset());
     for partition in
-        WRITTEN.into_iter().filter(|&partition| !has_stopped_copying(mirror, partition))
+        WRITTEN.into_iter().filter(|&partition| !has_stopped_copying(world, mirror, partition))
     {
         let source = on_each_replica(&world.main, partition, bounds)?[0];
         let copies = on_each_replica(mirror, partition, bounds)?;
@@ -258,7 +271,7 @@ fn check_caught_up(world: &World, mirror: &Cluster) -> Result<(), String> {
 }
 
 async fn promote(world: &Rc<World>, mirror: &Rc<Cluster>) {
-    if has_stopped_copying(mirror, TABLE) {
+    if WRITTEN.into_iter().any(|partition| has_stopped_copying(world, mirror, partition)) {
         return;
     }
     Operator::new(world, mirror).apply_mirror(MirrorPhase::Promoting).await;
