@@ -101,9 +101,9 @@ impl Log {
         let is_history_expired = |age: &Duration| {
             remote_newest_timestamp.is_some_and(|newest| is_older_than(*age, newest, now))
         };
-        let has_excess_bytes = self.count_expired(None, bytes, below, now) > 0;
+        let has_excess_bytes = || self.count_expired(None, bytes, below, now) > 0;
         let age =
-            age.filter(|age| !has_remote_history || has_excess_bytes || is_history_expired(age));
+            age.filter(|age| !has_remote_history || is_history_expired(age) || has_excess_bytes());
         let count = self.count_expired(age, bytes, below, now);
         self.state.has_remote_history &= count == 0;
         self.state.drop_segments(count, &self.directory);

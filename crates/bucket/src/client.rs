@@ -96,15 +96,7 @@ impl BucketClient {
         let mut wanted = Vec::new();
         loop {
             let next_page = async { pages.next().await.into_iter().flatten().collect() };
-            let keys: Vec<String> = match self.send(&self.metrics.lists, 0, next_page).await {
-                // A directory without objects has an empty listing.
-                Err(BucketError::NotFound) => {
-                    let cause =
-                        "the store does not know the bucket. Check its name and the endpoint";
-                    return Err(BucketError::Misconfigured(cause.to_owned()));
-                }
-                keys => keys?,
-            };
+            let keys: Vec<String> = self.send(&self.metrics.lists, 0, next_page).await?;
             let is_last = keys.len() < KEYS_PER_REQUEST;
             wanted.extend(keys.into_iter().filter(|key| is_wanted(key)));
             if is_last || wanted.len() >= max_keys {

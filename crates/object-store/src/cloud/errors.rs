@@ -142,6 +142,16 @@ pub(super) fn translate(error: object_store::Error) -> BucketError {
     BucketError::Unavailable("the store's response or the platform's token is unusable".to_owned())
 }
 
+/// A directory without objects has an empty listing, so a listing can only miss the bucket itself.
+pub(super) fn translate_list(error: object_store::Error) -> BucketError {
+    match translate(error) {
+        BucketError::NotFound => BucketError::Misconfigured(
+            "the store does not know the bucket. Check its name and the endpoint".to_owned(),
+        ),
+        error => error,
+    }
+}
+
 /// Also maps the failure of one key in a bulk delete, whose response as a whole is a success. The
 /// library has the cause only in its text.
 pub(super) fn translate_delete(error: object_store::Error) -> BucketError {

@@ -19,7 +19,7 @@ use millrace_metadata::object_storage::BucketLocation;
 use object_store::{GetOptions, GetRange, PutMode, PutPayload, UpdateVersion};
 use parking_lot::Mutex;
 
-use self::errors::translate;
+use self::errors::{translate, translate_delete, translate_list};
 use self::settings::{Settings, Variables, read_credentials_file};
 use self::store::Store;
 use crate::unblock;
@@ -122,7 +122,7 @@ impl Bucket for CloudBucket {
             let mut results = store.client.delete_stream(stream::iter(paths).map(Ok).boxed());
             let mut has_deleted = false;
             while let Some(result) = results.next().await {
-                match result.map_err(errors::translate_delete) {
+                match result.map_err(translate_delete) {
                     Ok(_) => has_deleted = true,
                     Err(BucketError::NotFound) => {}
                     Err(error) => return Err(error),
@@ -143,7 +143,7 @@ impl Bucket for CloudBucket {
         let keys = async move {
             let store = self.store().await?;
             let objects = store.client.list(Some(&store.path(directory)?));
-            Ok(objects.map(move |object| store.key(&object.map_err(translate)?.location)))
+            Ok(objects.map(move |object| store.key(&object.map_err(translate_list)?.location)))
         };
         keys.try_flatten_stream().boxed()
     }
@@ -155,7 +155,8 @@ impl Bucket for CloudBucket {
         Box::pin(async move {
             let store = self.store().await?;
             let path = store.path(directory)?;
-            let listing = store.client.list_with_delimiter(Some(&path)).await.map_err(translate)?;
+            let listing =
+                store.client.list_with_delimiter(Some(&path)).await.map_err(translate_list)?;
             let names = listing.common_prefixes.iter().filter_map(|prefix| prefix.filename());
             Ok(names.map(str::to_owned).collect())
         })

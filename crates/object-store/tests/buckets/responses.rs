@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::StreamExt;
 use millrace_bucket::BucketError::{
     AccessDenied, ConditionFailed, Misconfigured, NotFound, Unavailable,
 };
@@ -83,6 +84,15 @@ async fn errors_name_only_the_status_and_the_code() {
             }
         }
     }
+}
+
+#[tokio::test]
+async fn a_listing_that_finds_no_key_means_a_missing_bucket() {
+    let (client, _) = fail_with("s3", 404, "NoSuchKey").await;
+    let missing =
+        Misconfigured("the store does not know the bucket. Check its name and the endpoint".into());
+    assert_eq!(client.bucket.list("a").next().await, Some(Err(missing.clone())));
+    assert_eq!(client.bucket.list_directories("a").await, Err(missing));
 }
 
 #[tokio::test]
