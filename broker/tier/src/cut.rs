@@ -24,6 +24,15 @@ pub struct CutPlan {
     pub missing: Range<Offset>,
 }
 
+/// Returns about how many of a leader's `waiting_bytes` it can upload now. The rest follow an open
+/// transaction, so waiting for their upload could put a partition's first backup off for ever.
+pub fn uploadable_bytes(log: &Log, noted: NotedOffsets, waiting_bytes: u64) -> u64 {
+    if log.producers_with_open_transaction().next().is_none() {
+        return waiting_bytes;
+    }
+    waiting_bytes.saturating_sub(log.size_of_segments_after(noted.last_stable_offset))
+}
+
 /// `remote_end_offset` is where the manifest ends, if the leader knows that it continues its log.
 pub fn plan_cut(
     log: &Log,

@@ -64,7 +64,7 @@ fn destroy(world: &World) {
     world.phase.set(Phase::Destroyed);
     world.bucket.end_failures();
     socket::unblock_all();
-    socket::reset_all_connections();
+    socket::destroy_all_machines();
 }
 
 fn start_restore(lost: &World) -> Rc<World> {

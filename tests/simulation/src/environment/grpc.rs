@@ -180,10 +180,13 @@ impl GrpcChannel {
             return;
         }
         let request = Request::from_parts(head.clone(), Body::new(Full::new(bytes.clone())));
-        let channel = self.clone();
+        let (channel, disasters) = (self.clone(), socket::disasters());
         Thread::ROOT.spawn(async move {
             sleep(random::millis(0..3000)).await;
             travel(channel.route).await;
+            if socket::disasters() != disasters {
+                return;
+            }
             let Ok(server) = server_on(channel.route.1) else { return };
             let thread = channel.service_of(&server).thread;
             thread.spawn(async move { drop((channel.service_of(&server).call)(request).await) });

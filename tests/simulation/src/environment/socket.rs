@@ -32,6 +32,8 @@ struct Wires {
     blocked_until: BTreeMap<Route, Moment>,
     congested_until: Option<Moment>,
     pipes: Vec<Weak<Mutex<Pipe>>>,
+    /// How often all machines have been destroyed.
+    disasters: u32,
 }
 
 #[derive(Debug)]
@@ -152,10 +154,16 @@ pub(crate) fn reset_some_connections() {
     }
 }
 
-pub(crate) fn reset_all_connections() {
+/// Resets every connection, and drops the delayed calls, whose machines no longer exist.
+pub(crate) fn destroy_all_machines() {
+    WIRES.with_borrow_mut(|wires| wires.disasters += 1);
     for pipe in all_pipes() {
         pipe.lock().fail(ErrorKind::ConnectionReset);
     }
+}
+
+pub(super) fn disasters() -> u32 {
+    WIRES.with_borrow(|wires| wires.disasters)
 }
 
 fn all_pipes() -> Vec<Arc<Mutex<Pipe>>> {
