@@ -27,6 +27,9 @@ def kafka(folder: Path) -> KafkaCluster:
 
 def millrace(folder: Path) -> ProcessCluster:
     cluster = ProcessCluster(folder, settings=_BOTH)
+    # Kafka does not balance. The scenarios crowd broker 0, so balancing would move leaders of
+    # the internal topics at some time in the run, and every marker shows that leader's epoch.
+    cluster.coordinator.command.append("--balancing=off")
     for broker, rack in zip(cluster.brokers, RACKS, strict=True):
         broker.command.append(f"--rack={rack}")
     return cluster
