@@ -233,7 +233,10 @@ impl Worker {
     /// Carries out an action. After a failure, the worker pauses.
     pub(super) async fn run(&mut self, action: Action) {
         let is_local = matches!(action, Action::Measure(..) | Action::Load);
-        let outcome = self.carry_out(action).await;
+        let outcome = match self.carry_out(action).await {
+            Err(error) if error.is_final() => self.reload_unchanged().await.and(Err(error)),
+            outcome => outcome,
+        };
         let (access, now) = (&self.context.access, self.context.clock.now());
         match outcome {
             Ok(()) if is_local => {}
@@ -254,6 +257,19 @@ impl Worker {
                 self.pause = (self.pause * 2).min(LONGEST_PAUSE);
             }
         }
+    }
+
+    /// Fails if the stored manifest is not the one that this leader has acted on. What looked like damage
+    /// may then be a later leader's deletion, or a manifest that an administrator has just put back.
+    async fn reload_unchanged(&mut self) -> Result<(), TierError> {
+        let client = self.context.access.client_for(&self.led.url, self.led.generation)?;
+        let last_write = |manifest: &Manifest| (manifest.leader_epoch, manifest.sequence);
+        let before = self.writer.manifest().map(last_write);
+        self.writer.load(&client, self.context.clock.now()).await?;
+        if self.writer.manifest().map(last_write) != before {
+            return Err(TierError::Interrupted("the manifest has changed".to_owned()));
+        }
+        Ok(())
     }
 
     async fn carry_out(&mut self, action: Action) -> Result<(), TierError> {
@@ -295,8 +311,6 @@ impl Worker {
         match step {
             Step::Idle => return Ok(None),
             Step::Stall(cause) => {
-                // An administrator may put the manifest back.
-                self.writer.load(client, context.clock.now()).await?;
                 return Err(TierError::damaged(format!("{cause}. {STALL_REMEDY}")));
             }
             Step::Expire(offset) => {
