@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_ids::{BrokerId, Moment, Offset, PartitionId};
+use millrace_ids::{BrokerEpoch, BrokerId, Moment, Offset, PartitionId};
 use millrace_log::{Log, LogConfig};
 use millrace_metadata::{BrokerStatus, Change, ClusterState, Delta, Loss, LostRange};
 use tokio::sync::mpsc;
@@ -22,7 +22,7 @@ use crate::world::World;
 
 /// A DeleteRecords may be acknowledged while the report of a loss is on its way to the store.
 const LOSS_REPORT_TIME: Duration = Duration::from_secs(2);
-/// Five brokers that restart twice within a second change an ISR this often.
+/// A broker's restart rightly changes an ISR, so the count starts again whenever a broker registers.
 const MAX_ISR_CHANGES_PER_SECOND: usize = 20;
 
 pub(crate) async fn check_store_writes(
@@ -61,16 +61,23 @@ pub(crate) async fn check_store_writes(
     }
 }
 
-/// The ISR of each partition, and when it changed during the last second.
 #[derive(Default)]
-struct IsrChanges(BTreeMap<PartitionId, (Vec<BrokerId>, VecDeque<Moment>)>);
+struct IsrChanges {
+    /// The ISR of each partition, and when it changed during the last second.
+    partitions: BTreeMap<PartitionId, (Vec<BrokerId>, VecDeque<Moment>)>,
+    last_broker_epoch: Option<BrokerEpoch>,
+}
 
 impl IsrChanges {
     fn check(&mut self, history: &mut History, state: &ClusterState) {
+        let last_broker_epoch = state.brokers().map(|broker| broker.epoch).max();
+        if std::mem::replace(&mut self.last_broker_epoch, last_broker_epoch) != last_broker_epoch {
+            self.partitions.clear();
+        }
         for known in PERMANENT {
             let Some(id) = known.id(state) else { continue };
             let Some(partition) = state.partition(id) else { continue };
-            let (isr, changed_at) = self.0.entry(id).or_default();
+            let (isr, changed_at) = self.partitions.entry(id).or_default();
             if *isr == partition.isr {
                 continue;
             }

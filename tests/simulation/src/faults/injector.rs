@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use millrace_backup::keys::OWNER;
 use millrace_disk::{InjectedFault, MemoryDisk};
+use millrace_ids::BrokerId;
 use millrace_metadata::FormatLevel;
 use tokio::sync::mpsc;
 
@@ -325,6 +326,9 @@ impl Injector {
         sleep(span).await;
         device.files.clear_fault();
         self.budget.borrow_mut().failing_disks.remove(&index);
+        if self.budget.borrow().is_restoring {
+            self.world.thread.spawn(restart_if_last_copy_has_failed(self.cluster.clone(), index));
+        }
         Some(())
     }
 
@@ -401,4 +405,19 @@ pub(super) async fn stop(broker: &BrokerHost, span: Duration) {
         sleep(span).await;
     })
     .await;
+}
+
+/// A restored partition starts with its leader as its only in-sync replica. If that log fails, the
+/// administrator restarts its broker, as the runbook says.
+async fn restart_if_last_copy_has_failed(cluster: Rc<Cluster>, index: usize) {
+    sleep(Duration::from_secs(30)).await;
+    let state = cluster.state();
+    let mut partitions = state.topics().flat_map(|topic| topic.partitions_by_id());
+    let only_this_broker = [BrokerId(index as i32)];
+    if partitions.any(|(_, partition)| {
+        partition.leader.is_none() && partition.last_known_elr == only_this_broker
+    }) {
+        tracing::info!(broker = index, "the administrator restarts a broker with a failed log");
+        cluster.brokers[index].host.kill();
+    }
 }
