@@ -8,8 +8,8 @@ from harness.object_storage import COUNT, MIB, values
 from harness.process import kill_together
 from harness.waiting import eventually
 
-# More than the 16 MiB at which a leader writes a remote segment.
-LARGE_COUNT = 20_000
+# More than the 12 MiB at which a leader writes a remote segment.
+LARGE_COUNT = 15_000
 
 
 def test_a_replaced_replica_copies_only_the_tail_unless_its_topic_is_compacted(site):
@@ -17,7 +17,7 @@ def test_a_replaced_replica_copies_only_the_tail_unless_its_topic_is_compacted(s
     config = {"min.insync.replicas": 1}
     cluster.fill("t", config, LARGE_COUNT)
     cluster.fill("compacted", config | {"cleanup.policy": "compact"}, LARGE_COUNT)
-    eventually("both uploads", lambda: cluster.await_backup()["historyBytes"] > 30 * MIB)
+    eventually("both uploads", lambda: cluster.await_backup()["historyBytes"] > 23 * MIB)
     cluster.await_backup()
     assert cluster.local_starts("t") == [0, 0]
 
@@ -28,7 +28,7 @@ def test_a_replaced_replica_copies_only_the_tail_unless_its_topic_is_compacted(s
     cluster.brokers[1].start()
     for topic in ("t", "compacted"):
         cluster.admin.await_in_sync(topic)
-    assert cluster.stored_bytes(1, cluster.admin.topic_id("t")) < 5 * MIB
+    assert cluster.stored_bytes(1, cluster.admin.topic_id("t")) < 4 * MIB
     assert cluster.local_starts("compacted") == [0, 0]
 
     cluster.brokers[0].terminate()
@@ -53,7 +53,7 @@ def test_a_follower_that_is_short_of_space_has_its_leaders_upload(site):
 def test_a_corrupt_range_of_the_only_replica_is_repaired_from_the_bucket(site):
     cluster = site.started()
     cluster.fill("t", {"segment.bytes": MIB}, LARGE_COUNT)
-    eventually("the upload", lambda: cluster.await_backup()["historyBytes"] > 15 * MIB)
+    eventually("the upload", lambda: cluster.await_backup()["historyBytes"] > 11 * MIB)
     path = segments.files(cluster.replica(0, cluster.admin.topic_id("t"), 0))[1]
     cluster.brokers[0].terminate()
     damaged = bytearray(path.read_bytes())

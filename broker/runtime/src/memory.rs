@@ -70,7 +70,7 @@ impl MemoryBudgets {
             producer_state_bytes: parts(2).min(256 * MIB),
             group_state_bytes: parts(4),
             transaction_state_bytes: parts(2),
-            upload_bytes: parts(2).min(32 * MIB),
+            upload_bytes: parts(2).min(24 * MIB),
             download_bytes: parts(2).min(24 * MIB),
         }
     }
@@ -147,7 +147,7 @@ mod tests {
             let total_bytes = network + clients + records + compaction_bytes + state;
             assert!(total_bytes <= limit_bytes / 6 * 5, "{limit_mib} MiB");
             assert!(
-                upload_bytes + download_bytes <= (limit_bytes / 16).min(56 * MIB),
+                upload_bytes + download_bytes <= (limit_bytes / 16).min(48 * MIB),
                 "{limit_mib} MiB"
             );
         }

@@ -21,7 +21,7 @@ impl TierLimits {
     /// Returns the limits that let two uploads, and six blocks, fit these memory budgets.
     pub fn within(upload_bytes: usize, download_bytes: usize) -> TierLimits {
         TierLimits {
-            segment_bytes: (upload_bytes as u64 / 2).min(16 << 20),
+            segment_bytes: (upload_bytes as u64 / 2).min(12 << 20),
             block_bytes: (download_bytes as u64 / 6).min(4 << 20),
             page_entries: 64,
             deletion_grace: Duration::from_mins(5),

@@ -70,6 +70,7 @@ def measure(testbed: Testbed) -> Figures:
         "plain_mib_per_s": size_bytes / MIB / plain_s,
         "downloaded": downloaded_bytes / size_bytes,
         "live_p99": beside["p99_ms"] / alone["p99_ms"],
+        "alone_p99_ms": alone["p99_ms"],
         "beside_mib_per_s": reads * size_bytes / MIB / reading_s,
     }
 

@@ -36,6 +36,7 @@ def measure(testbed: Testbed) -> Figures:
         pace = {"rate": testbed.scaled(PACED_RECORDS_PER_S[name]), "seconds": seconds}
         runs = {it: _run(testbed, it, f"paced-{name}", shape | pace) for it in clusters}
         figures[f"{name}_p99"] = runs[with_bucket]["p99_ms"] / runs[without]["p99_ms"]
+        figures[f"{name}_plain_p99_ms"] = runs[without]["p99_ms"]
         figures[f"{name}_paced_uploaded"] = runs[with_bucket]["uploaded"]
     return figures
 
