@@ -3,6 +3,7 @@
 import os
 
 from bench import loads
+from bench.bucket import plain
 from bench.bucket.testbed import Testbed, create_topics, run_only_when_idle, transferred_bytes
 from bench.trials import LARGE, SMALL, Figures
 from harness.object_storage import BucketCluster
@@ -15,9 +16,9 @@ def measure(testbed: Testbed) -> Figures:
     with_bucket, without = testbed.started("with", "produce"), testbed.started("without", None)
     # The machine drifts, so the clusters take turns at each load, and swap places in each run.
     clusters = [without, with_bucket] if testbed.run % 2 else [with_bucket, without]
-    topics = ["warm-up", *SHAPES, *(f"paced-{name}" for name in SHAPES)]
+    topics = [f"{kind}{name}" for kind in ("", "paced-", "control-") for name in SHAPES]
     for cluster in clusters:
-        create_topics(cluster, dict.fromkeys(topics, 12))
+        create_topics(cluster, dict.fromkeys(["warm-up", *topics], 12))
         _run(testbed, cluster, "warm-up", LARGE | {"records": testbed.scaled(200_000)})
 
     figures = {}
@@ -35,7 +36,12 @@ def measure(testbed: Testbed) -> Figures:
     for name, shape in SHAPES.items():
         pace = {"rate": testbed.scaled(PACED_RECORDS_PER_S[name]), "seconds": seconds}
         runs = {it: _run(testbed, it, f"paced-{name}", shape | pace) for it in clusters}
-        figures[f"{name}_p99"] = runs[with_bucket]["p99_ms"] / runs[without]["p99_ms"]
+        # Even at idle priority the store delays the brokers, so the control keeps it busy too.
+        produced_bytes = pace["rate"] * seconds * shape["record_bytes"]
+        with plain.uploading(testbed, f"control-{name}", produced_bytes, seconds):
+            control = _run(testbed, without, f"control-{name}", shape | pace)
+        figures[f"{name}_p99"] = runs[with_bucket]["p99_ms"] / control["p99_ms"]
+        figures[f"{name}_raw_p99"] = runs[with_bucket]["p99_ms"] / runs[without]["p99_ms"]
         figures[f"{name}_plain_p99_ms"] = runs[without]["p99_ms"]
         figures[f"{name}_paced_uploaded"] = runs[with_bucket]["uploaded"]
     return figures

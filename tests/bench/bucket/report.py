@@ -37,7 +37,8 @@ def _produce_rows(shape: str) -> list[Row]:
         Row("produce", f"{shape}_raw_rate", "The same, with the store's CPU time left in"),
         Row("produce", f"{shape}_uploaded", f"{uploaded} during that load"),
         Row("produce", f"{shape}_p99", f"p99 {ratio}", at_most=1.15),
-        Row("produce", f"{shape}_plain_p99_ms", "That p99 without a bucket, ms"),
+        Row("produce", f"{shape}_raw_p99", "The same, with the store at rest on the other side"),
+        Row("produce", f"{shape}_plain_p99_ms", "The p99 with the store at rest, ms"),
         Row("produce", f"{shape}_paced_uploaded", f"{uploaded} during that load"),
     ]
 
@@ -52,7 +53,8 @@ ROWS = [
     Row("history", "plain_mib_per_s", "The plain download, MiB/s"),
     Row("history", "downloaded", "Bytes that the brokers downloaded / stored"),
     Row("history", "live_p99", "p99 of live consumers, during that read / alone", at_most=2),
-    Row("history", "alone_p99_ms", "That p99 alone, ms"),
+    Row("history", "curl_p99", "The same, during the plain download instead"),
+    Row("history", "alone_p99_ms", "The p99 alone, ms"),
     Row("history", "beside_mib_per_s", "The read beside them, MiB/s"),
     Row("scaling", "time", "Time to add a broker, ten times the history / once", at_most=1.5),
     Row("scaling", "moving_s", "That time with ten times the history, s"),
