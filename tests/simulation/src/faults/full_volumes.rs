@@ -76,6 +76,8 @@ impl BulkTopic<'_> {
             topic_config.extend(config(&[("segment.bytes", &(1 << 20))]));
         }
         let client = Client::new(world, 0);
+        // A restored cluster may have the topic already, with the settings of another remedy.
+        client.delete_topic(BULK).await;
         client.create_topic(BULK.topic, 1, topic_config).await;
         let mut batch = BatchBuilder::new();
         batch.record(time_of_day(), Some(&[0]), Some(&vec![0; RECORD_BYTES]));
