@@ -24,10 +24,19 @@ pub struct CutPlan {
     pub missing: Range<Offset>,
 }
 
-/// Returns about how many of a leader's `waiting_bytes` it can upload now. The rest follow an open
-/// transaction, so waiting for their upload could put a partition's first backup off for ever.
-pub fn uploadable_bytes(log: &Log, noted: NotedOffsets, waiting_bytes: u64) -> u64 {
-    if log.producers_with_open_transaction().next().is_none() {
+/// Returns how many of a leader's `waiting_bytes` count towards postponing a partition's first backup.
+///
+/// The segments from an open transaction on cannot be uploaded yet. They do not count, because a
+/// postponed partition holds up all backups, and overlapping transactions could do that for ever. A
+/// partition that had opted out holds up no backup while it is postponed, so all of its bytes count.
+pub fn first_backlog_bytes(
+    log: &Log,
+    noted: NotedOffsets,
+    confirmed: Option<&PartitionBackup>,
+    waiting_bytes: u64,
+) -> u64 {
+    let had_opted_out = confirmed.is_some_and(|backup| backup.was_excluded);
+    if had_opted_out || log.producers_with_open_transaction().next().is_none() {
         return waiting_bytes;
     }
     waiting_bytes.saturating_sub(log.size_of_segments_after(noted.last_stable_offset))

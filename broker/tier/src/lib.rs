@@ -19,7 +19,7 @@ mod proto {
 }
 
 pub use backup_object::{BackupObjectBuilder, Chunk, decode_backup_index};
-pub use cut::{CutPlan, NotedOffsets, plan_cut, uploadable_bytes};
+pub use cut::{CutPlan, NotedOffsets, first_backlog_bytes, plan_cut};
 pub use entry::{Entry, decode_page, encode_page};
 pub use limits::TierLimits;
 pub use manifest::Manifest;

@@ -279,19 +279,21 @@ fn history_is_discarded_only_once_no_restore_expects_it() {
 }
 
 #[test]
-fn records_behind_an_open_transaction_are_no_backlog() {
-    let uploadable = |log: &Log| {
+fn records_behind_an_open_transaction_are_a_backlog_only_after_an_opt_out() {
+    let backlog = |log: &Log, was_excluded| {
         let last_stable_offset = log.last_stable_offset(log.end_offset());
         let noted = NotedOffsets { last_stable_offset, ..NotedOffsets::default() };
-        uploadable_bytes(log, noted, log.size_bytes())
+        let confirmed = PartitionBackup { was_excluded, ..PartitionBackup::default() };
+        first_backlog_bytes(log, noted, Some(&confirmed), log.size_bytes())
     };
     let mut log = log(&[1, 1]);
     let stable_bytes = log.size_bytes();
-    assert_eq!(uploadable(&log), stable_bytes);
+    assert_eq!(backlog(&log, false), stable_bytes);
     for sequence in 0..3 {
         let mut batch = BatchBuilder::new();
         batch.record(NOW, None, Some(b"open")).producer(7, 0, sequence).transactional();
         log.append(CheckedBatch::from_builder(&batch), LeaderEpoch(1), NOW).unwrap();
-        assert_eq!(uploadable(&log), stable_bytes);
+        assert_eq!(backlog(&log, false), stable_bytes);
+        assert_eq!(backlog(&log, true), log.size_bytes());
     }
 }

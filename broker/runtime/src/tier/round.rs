@@ -12,7 +12,7 @@ use millrace_replica::{CompactionGuard, ReplicaError};
 use millrace_rpc::proto::backup_step_request::Step;
 use millrace_rpc::proto::backup_step_response::NotedPartition;
 use millrace_rpc::proto::{BackupAttempt, BackupStepRequest, BackupStepResponse, PrepareBackup};
-use millrace_tier::{CutPlan, NotedOffsets, plan_cut, uploadable_bytes};
+use millrace_tier::{CutPlan, NotedOffsets, first_backlog_bytes, plan_cut};
 use parking_lot::Mutex;
 use tonic::Status;
 
@@ -241,7 +241,7 @@ impl BackupRounds {
             let is_new = state.confirmed.is_none_or(|backup| backup.cut.is_none());
             let lacks_history = log.has_remote_history() && state.uploaded.is_none();
             let is_far_behind = || {
-                uploadable_bytes(log, member.offsets, waiting_bytes)
+                first_backlog_bytes(log, member.offsets, state.confirmed.as_ref(), waiting_bytes)
                     > limits.max_first_backlog_bytes()
             };
             let is_compacted = replica.view().settings.compaction.is_some();
