@@ -4,6 +4,7 @@
 //! A leader calls [`next_step`] with its log and its [`Manifest`], and carries out the result. The
 //! crate does no I/O, and has no clock or source of randomness.
 
+mod agreement;
 mod backup_object;
 mod cut;
 mod entry;
@@ -18,6 +19,7 @@ mod proto {
     include!(concat!(env!("OUT_DIR"), "/millrace.tier.v1.rs"));
 }
 
+pub use agreement::{end_of_same_outcomes, end_of_same_records};
 pub use backup_object::{BackupObjectBuilder, Chunk, decode_backup_index};
 pub use cut::{CutPlan, NotedOffsets, first_backlog_bytes, plan_cut};
 pub use entry::{Entry, decode_page, encode_page};

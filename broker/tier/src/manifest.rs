@@ -147,7 +147,7 @@ impl Manifest {
 
     /// Cuts the last entry, which is not a page, back to `end_offset`. `last_epoch` wrote the offset
     /// before that.
-    pub(crate) fn shorten_last(&mut self, end_offset: Offset, last_epoch: Option<LeaderEpoch>) {
+    pub fn shorten_last(&mut self, end_offset: Offset, last_epoch: Option<LeaderEpoch>) {
         let index = self.entries.len() - 1;
         let last = self.entries[index];
         let kept = (end_offset > last.base_offset.max(self.start_offset)).then(|| Entry {

@@ -8,6 +8,7 @@ use millrace_log::{Log, has_expired};
 use millrace_metadata::object_storage::Tiering;
 use millrace_metadata::settings::TopicSettings;
 
+use crate::agreement::end_of_same_records;
 use crate::entry::Entry;
 use crate::limits::TierLimits;
 use crate::manifest::Manifest;
@@ -66,8 +67,9 @@ pub enum Step {
     Pack(Range<usize>),
     /// Append the source generation's entries for these offsets.
     Inherit(Range<Offset>),
-    /// Append whichever of the source generation's entries continue the manifest within these offsets.
-    /// Followers may have evicted them, and a topic that is not uploaded has no other way to keep them.
+    /// Append whichever of the source generation's entries continue the manifest within these offsets,
+    /// and agree with the log. Followers may have evicted them, and a topic that is not uploaded has
+    /// no other way to keep them.
     InheritForFollowers(Range<Offset>),
     /// Append a segment with the first of these offsets. Unless that is required, it is not worth
     /// a request while the offsets are too few to fill it.
@@ -154,7 +156,7 @@ impl Leadership<'_> {
 
         let mut draft = None::<Manifest>;
         while let Some(&last) = draft.as_ref().unwrap_or(manifest).entries.last() {
-            let end_offset = if keeps_nothing { Offset(0) } else { self.agreed_end_offset(last) };
+            let end_offset = if keeps_nothing { Offset(0) } else { end_of_same_records(log, last) };
             if end_offset >= last.end_offset {
                 break;
             }
@@ -168,18 +170,6 @@ impl Leadership<'_> {
             draft.get_or_insert_with(|| manifest.clone()).start_offset = Offset(0);
         }
         draft.map(Step::Write)
-    }
-
-    /// Returns how far an entry is known to hold the log's records. Logs that have the same leader
-    /// epoch at an offset agree up to there, and only the bucket has the offsets before the log's own.
-    fn agreed_end_offset(&self, entry: Entry) -> Offset {
-        let end_offset = match self.log.end_offset_for_epoch(entry.last_epoch) {
-            (Some(epoch), end_offset) if epoch == entry.last_epoch => end_offset,
-            // The entry is a gap before the log's first batch.
-            (None, end_offset) if entry.last_epoch < LeaderEpoch(0) => end_offset,
-            _ => entry.base_offset,
-        };
-        end_offset.max(self.log.first_stored_offset())
     }
 
     fn apply_deletions(&self, manifest: &Manifest) -> Option<Step> {

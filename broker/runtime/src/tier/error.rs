@@ -7,6 +7,9 @@ use millrace_log::LogError;
 use millrace_metadata::object_storage::{ObjectStorageProblem, ProblemReason};
 use millrace_replica::ReplicaError;
 
+pub(super) const STALL_REMEDY: &str = "Put the partition's objects back, or give up its history with \
+                            DeleteRecords up to the earliest local offset";
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum TierError {
     #[error(transparent)]

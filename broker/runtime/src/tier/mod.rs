@@ -6,6 +6,7 @@ mod backup_writer;
 mod cache;
 mod error;
 mod eviction;
+mod inheritance;
 mod led_partition;
 mod local_reader;
 mod manifest_writer;

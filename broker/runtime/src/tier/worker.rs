@@ -15,7 +15,8 @@ use millrace_tier::{
 };
 
 use super::access::BucketAccess;
-use super::error::TierError;
+use super::error::{STALL_REMEDY, TierError};
+use super::inheritance::Inheritance;
 use super::led_partition::{LedPartition, LedState, Uploaded};
 use super::local_reader::read_committed;
 use super::manifest_writer::ManifestWriter;
@@ -28,8 +29,6 @@ use crate::tier_status::Activity;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-const STALL_REMEDY: &str = "Put the partition's objects back, or give up its history with \
-                            DeleteRecords up to the earliest local offset";
 
 /// What all partitions' workers and the backup rounds share.
 #[derive(Debug)]
@@ -307,6 +306,7 @@ impl Worker {
     ) -> Result<Option<Manifest>, TierError> {
         let (context, led) = (self.context.clone(), self.led.clone());
         let access = &context.access;
+        let inheritance = Inheritance { access, led: &led };
         let mut draft = self.manifest().clone();
         match step {
             Step::Idle => return Ok(None),
@@ -328,13 +328,9 @@ impl Worker {
                 );
                 draft.pack(indexes, page.upload(client, &led).await?);
             }
-            Step::Inherit(offsets) => self.inherit(&mut draft, offsets).await?,
+            Step::Inherit(offsets) => inheritance.append_evicted(&mut draft, offsets).await?,
             Step::InheritForFollowers(offsets) => {
-                // The planner then removes any entry that does not agree with the log.
-                let source = self.read_source().await?;
-                if source.start_offset <= offsets.start {
-                    self.append_from(source, &mut draft, offsets).await?;
-                }
+                inheritance.append_agreeing(&mut draft, offsets).await?;
                 if draft == *self.manifest() {
                     return Ok(None);
                 }
@@ -345,53 +341,6 @@ impl Worker {
             Step::Rewrite(offsets) => return self.rewrite(client, draft, offsets).await,
         }
         Ok(Some(draft))
-    }
-
-    async fn read_source(&self) -> Result<Manifest, TierError> {
-        let access = &self.context.access;
-        let generation =
-            access.metadata.image().bucket().and_then(|bucket| bucket.source_generation);
-        access.read_manifest(self.led.id(), generation.unwrap_or_default()).await
-    }
-
-    async fn append_from(
-        &self,
-        mut source: Manifest,
-        draft: &mut Manifest,
-        mut offsets: Range<Offset>,
-    ) -> Result<(), TierError> {
-        while let Some(page) = draft.inherit(&source, offsets.start, offsets.end) {
-            source.unpack(page, self.context.access.read_page(self.led.id(), page).await?);
-            offsets.start = offsets.start.max(draft.end_offset());
-        }
-        Ok(())
-    }
-
-    async fn inherit(&self, draft: &mut Manifest, offsets: Range<Offset>) -> Result<(), TierError> {
-        let source = self.read_source().await?;
-        // The source's retention may have gone on after this cluster's volumes were copied.
-        let mut from = offsets.start;
-        if draft.entries.is_empty() && source.start_offset > from {
-            draft.start_offset = source.start_offset.min(offsets.end);
-            from = draft.start_offset;
-        }
-        self.append_from(source, draft, from..offsets.end).await?;
-        if draft.end_offset() <= offsets.start {
-            let cause =
-                format!("the manifest that it continues lacks offset {from}. {STALL_REMEDY}");
-            return Err(TierError::damaged(cause));
-        }
-        // A clipped segment may go on in a leader epoch that this log lacks. An election would then take
-        // the bucket for ahead of the log.
-        if let Some(last) = draft.entries.last_mut().filter(|last| !last.is_page()) {
-            let last_offset = last.end_offset + -1;
-            let epoch = self.led.replica.with(|replica| {
-                let serving = replica.serving(Some(self.led.epoch));
-                serving.map(|serving| serving.log.epoch_at(last_offset))
-            })?;
-            last.last_epoch = epoch.unwrap_or(last.last_epoch);
-        }
-        Ok(())
     }
 
     async fn upload(
