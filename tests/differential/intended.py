@@ -31,7 +31,6 @@ INTENDED: dict[str, list[Allow]] = {
         Allow("faulty_batch/*", f"{_WRITTEN}.LogStartOffset"),
         Allow(_UNVERIFIED, "*.LogStartOffset", kafka=-1, millrace=0),
     ],
-    "first-faulty-record": [Allow("compacted/two-keyless", f"{_WRITTEN}.RecordErrors[1]")],
     "retry-has-no-append-time": [
         Allow(
             "idempotence*/retry*|*transactional_writes/retry*",

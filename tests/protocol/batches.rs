@@ -176,3 +176,21 @@ fn a_timestamp_out_of_bounds_is_rejected_and_its_record_named() {
     }
     assert_eq!(partition.produce(timed(&[now - HOUR_MS / 2, now + HOUR_MS / 2]).build()), Ok(0));
 }
+
+#[test]
+fn a_response_names_a_limited_number_of_invalid_records() {
+    // Kafka has no such limit.
+    let cluster = Cluster::start();
+    let mut partition = cluster.partition_with(&[("cleanup.policy", "compact")]);
+    let mut keyless = BatchBuilder::new();
+    for _ in 0..6000 {
+        keyless.record(now(), None, None);
+    }
+    let mut request = partition.produce_request(keyless.codec(Codec::Gzip).build());
+    let batches = &mut request.topic_data[0].partition_data;
+    *batches = vec![batches[0].clone(); 3];
+    let response = partition.connection.call_in(9, &request);
+    let responses = &response.responses[0].partition_responses;
+    let counts = Vec::from_iter(responses.iter().map(|response| response.record_errors.len()));
+    assert_eq!(counts, [6000, 4000, 1]);
+}

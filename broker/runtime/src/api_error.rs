@@ -2,7 +2,7 @@
 
 use kafka_protocol::ResponseError as Code;
 use millrace_groups::GroupError;
-use millrace_kafka_wire::batch::BatchError;
+use millrace_kafka_wire::batch::{BatchError, InvalidRecords};
 use millrace_log::{AppendError, LogError};
 use millrace_replica::ReplicaError;
 use millrace_rpc::proto::AdminRejection;
@@ -17,19 +17,19 @@ use crate::coordinator_runtime::CoordinatorError;
 pub struct ApiError {
     pub code: Code,
     pub message: Option<String>,
-    /// The index, within its batch, of the record that is at fault.
-    pub record: Option<i32>,
+    /// The records of a rejected batch that are at fault.
+    pub invalid_records: Option<Box<InvalidRecords>>,
 }
 
 impl ApiError {
     pub fn new(code: Code, message: impl ToString) -> ApiError {
-        ApiError { code, message: Some(message.to_string()), record: None }
+        ApiError { code, message: Some(message.to_string()), invalid_records: None }
     }
 }
 
 impl From<Code> for ApiError {
     fn from(code: Code) -> ApiError {
-        ApiError { code, message: None, record: None }
+        ApiError { code, message: None, invalid_records: None }
     }
 }
 
@@ -75,7 +75,13 @@ impl From<LogError> for ApiError {
 
 impl From<BatchError> for ApiError {
     fn from(error: BatchError) -> ApiError {
-        ApiError { record: error.record(), ..ApiError::new(error.code(), error) }
+        let described = ApiError::new(error.code(), &error);
+        match error {
+            BatchError::InvalidRecords(invalid) => {
+                ApiError { invalid_records: Some(invalid), ..described }
+            }
+            _ => described,
+        }
     }
 }
 

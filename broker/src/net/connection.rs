@@ -39,7 +39,8 @@ use crate::metrics::RequestMetrics;
 
 /// Beyond any of these three limits, no more requests are read until the client has read its responses.
 const MAX_PIPELINED_REQUESTS: usize = 64;
-const MAX_PIPELINED_PARTITIONS: usize = 50_000;
+/// An entry is a partition or an invalid record that a response will list.
+const MAX_PIPELINED_ENTRIES: usize = 50_000;
 const MAX_UNSENT_BYTES: usize = 256 << 10;
 
 const ACTIVITY_CHECK_INTERVAL: Duration = Duration::from_secs(30);
@@ -101,7 +102,7 @@ pub(super) struct Connection<'a> {
     writer: ResponseWriter,
     /// The Produce requests whose responses are not encoded yet, oldest first.
     pipelined: VecDeque<(RequestContext, PendingProduce)>,
-    pipelined_partitions: usize,
+    pipelined_entries: usize,
     caller: Caller,
     /// This completes when the caller's identity is no longer valid.
     revoked: Fuse<BoxFuture<'static, ()>>,
@@ -135,7 +136,7 @@ impl<'a> Connection<'a> {
             reader,
             writer,
             pipelined: VecDeque::new(),
-            pipelined_partitions: 0,
+            pipelined_entries: 0,
             caller,
             fetch_state: FetchState::default(),
             rejected_batches: RejectedBatches::default(),
@@ -175,7 +176,7 @@ impl<'a> Connection<'a> {
             let unmuted = OptionFuture::from(muted_until.map(|end| runtime.sleep_until(end)));
             let accepts_requests = muted_until.is_none()
                 && self.pipelined.len() < MAX_PIPELINED_REQUESTS
-                && self.pipelined_partitions < MAX_PIPELINED_PARTITIONS
+                && self.pipelined_entries < MAX_PIPELINED_ENTRIES
                 && self.writer.output.remaining() < MAX_UNSENT_BYTES;
             // With this order of the branches, all responses that are ready leave in one write.
             tokio::select! {
@@ -248,7 +249,7 @@ impl<'a> Connection<'a> {
             handler.append(call, request, frame_bytes, &mut self.rejected_batches).await;
         pending.throttle_ms = self.quotas.charge(QuotaType::Produce, frame_bytes);
         if expects_response {
-            self.pipelined_partitions += pending.partition_count();
+            self.pipelined_entries += pending.entry_count();
             // The client id would keep the whole frame in memory.
             self.pipelined.push_back((RequestContext { client_id: None, ..header }, pending));
             return Ok(());
@@ -352,7 +353,7 @@ impl<'a> Connection<'a> {
 
     fn respond_to_oldest(&mut self) -> Result<(), CloseReason> {
         let Some((header, pending)) = self.pipelined.pop_front() else { return Ok(()) };
-        self.pipelined_partitions -= pending.partition_count();
+        self.pipelined_entries -= pending.entry_count();
         self.context.produce.record_metrics(&pending);
         let response = self.context.produce.respond(Call::new(&self.caller, &header), pending);
         response::encode(&header, &response, &mut self.writer.output)?;

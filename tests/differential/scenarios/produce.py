@@ -79,6 +79,9 @@ def compacted(c, version):
     for codec in ("none", "gzip"):
         produce(c, f"keyless-{codec}", t, batch([Record(), Record(key=None)], codec))
     produce(c, "two-keyless", t, batch([Record(key=None)] * 2))
+    mixed = [Record(key=None), Record(), Record(time=T0 + 2 * DAY_MS), Record(key=None), Record()]
+    for codec in ("none", "gzip"):
+        produce(c, f"keyless-and-ahead-{codec}", t, batch(mixed, codec))
     produce(c, "empty-key", t, batch([Record(key=b"")]))
     produce(c, "tombstone", t, batch([Record(None)]))
     fetch(c, "stored", reading(t))

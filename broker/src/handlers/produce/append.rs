@@ -167,7 +167,9 @@ impl Appender {
         };
         let batch = match CheckedBatch::check(records, &limits) {
             // A producer gives up a batch with an invalid timestamp, and this clock may be the wrong one.
-            Err(BatchError::Timestamp { .. }) if self.clock.is_unconfirmed() => {
+            Err(BatchError::InvalidRecords(invalid))
+                if invalid.has_invalid_timestamp() && self.clock.is_unconfirmed() =>
+            {
                 let message = "the broker does not know the cluster's time yet";
                 return Err(ApiError::new(Code::NotEnoughReplicas, message));
             }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{ApiKey, ProduceResponse};
 use millrace_broker_runtime::replica::{Replicas, TailCache};
-use millrace_broker_runtime::{BrokerClock, BrokerRuntime, MetadataCache};
-use millrace_kafka_wire::batch::{BatchHeader, decompression_memory_bytes};
+use millrace_broker_runtime::{ApiError, BrokerClock, BrokerRuntime, MetadataCache};
+use millrace_kafka_wire::batch::{BatchHeader, MAX_NAMED_RECORDS, decompression_memory_bytes};
 use millrace_kafka_wire::compression::THREAD_DECOMPRESSION_BYTES;
 use millrace_kafka_wire::request::{ProducePartition, ProduceRequest, ProduceTopic, TopicRef};
 use millrace_metadata::access::{Operation, QuotaType};
@@ -95,6 +95,7 @@ impl ProduceHandler {
         let is_single_batch = matches!(&request.topics[..], [topic] if topic.partitions.len() == 1);
 
         let (mut topics, mut stored_bytes, mut last_yield) = (Vec::new(), 0, now);
+        let mut named_records = 0;
         for ProduceTopic { topic: requested, partitions } in request.topics {
             let topic = match &verified {
                 Ok(_) => writable_topic(&image, call.caller, &requested),
@@ -136,9 +137,13 @@ impl ProduceHandler {
                     }
                 };
                 drop(decompression_reservation);
-                let result = rejected.record_result(batch, result, |batch| {
+                let mut result = rejected.record_result(batch, result, |batch| {
                     is_single_batch && self.skips_leader_change(topic, index, batch)
                 });
+                if let Err(ApiError { invalid_records: Some(invalid), .. }) = &mut result {
+                    invalid.truncate(MAX_NAMED_RECORDS.saturating_sub(named_records));
+                    named_records += invalid.records().len();
+                }
                 stored_bytes += result.as_ref().map_or(0, |appended| appended.stored_bytes);
                 results.push((index, result));
                 if self.clock.now().since(last_yield) > YIELD_AFTER {
@@ -151,7 +156,7 @@ impl ProduceHandler {
         if stored_bytes > 0 {
             self.tail_cache.charge_rest_of_request(frame_bytes.saturating_sub(stored_bytes));
         }
-        PendingProduce { topics, start, throttle_ms: 0 }
+        PendingProduce { topics, named_records, start, throttle_ms: 0 }
     }
 
     /// This must be called once for each request, when its results are final.

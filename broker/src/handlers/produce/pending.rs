@@ -12,6 +12,8 @@ use tokio::sync::oneshot;
 pub(crate) struct PendingProduce {
     /// Each topic has the result for each partition index, in the order of the request.
     pub(super) topics: Vec<(TopicRef, Vec<(i32, AppendResult)>)>,
+    /// The number of invalid records that the results name.
+    pub(super) named_records: usize,
     pub(super) start: Moment,
     pub(crate) throttle_ms: i32,
 }
@@ -30,8 +32,10 @@ pub(super) struct AppendedBatch {
 }
 
 impl PendingProduce {
-    pub(crate) fn partition_count(&self) -> usize {
-        self.topics.iter().map(|(_, partitions)| partitions.len()).sum()
+    /// Returns the number of partitions and invalid records that the response will list.
+    pub(crate) fn entry_count(&self) -> usize {
+        let partition_counts = self.topics.iter().map(|(_, partitions)| partitions.len());
+        partition_counts.sum::<usize>() + self.named_records
     }
 
     pub(crate) fn first_error(&self) -> Option<Code> {

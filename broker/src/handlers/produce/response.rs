@@ -8,9 +8,11 @@ use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
     TopicProduceResponse,
 };
+use kafka_protocol::protocol::StrBytes;
 use millrace_broker_runtime::replica::Replicas;
 use millrace_broker_runtime::{ApiError, MetadataCache};
 use millrace_ids::Offset;
+use millrace_kafka_wire::batch::{InvalidRecords, RecordFault};
 use millrace_kafka_wire::request::TopicRef;
 use millrace_kafka_wire::response::Endpoint;
 use millrace_metadata::ClusterState;
@@ -87,20 +89,27 @@ fn partition_response(result: AppendResult) -> PartitionProduceResponse {
             .with_base_offset(appended.base_offset.0)
             .with_log_start_offset(appended.log_start_offset.0)
             .with_log_append_time_ms(appended.log_append_time.map_or(-1, |time| time.0)),
-        Err(ApiError { code, message, record }) => {
-            let message = message.map(Into::into);
-            let record_error = record.map(|record| {
-                BatchIndexAndErrorMessage::default()
-                    .with_batch_index(record)
-                    .with_batch_index_error_message(message.clone())
-            });
-            response
-                .with_error_code(code.code())
-                .with_base_offset(-1)
-                .with_record_errors(record_error.into_iter().collect())
-                .with_error_message(message)
-        }
+        Err(ApiError { code, message, invalid_records }) => response
+            .with_error_code(code.code())
+            .with_base_offset(-1)
+            .with_record_errors(invalid_records.as_deref().map(record_errors).unwrap_or_default())
+            .with_error_message(message.map(Into::into)),
     }
+}
+
+fn record_errors(invalid: &InvalidRecords) -> Vec<BatchIndexAndErrorMessage> {
+    let missing_key = StrBytes::from(invalid.describe(RecordFault::MissingKey));
+    let timestamp = StrBytes::from(invalid.describe(RecordFault::Timestamp));
+    let record_error = |&(index, fault)| {
+        let message = match fault {
+            RecordFault::MissingKey => missing_key.clone(),
+            RecordFault::Timestamp => timestamp.clone(),
+        };
+        BatchIndexAndErrorMessage::default()
+            .with_batch_index(index)
+            .with_batch_index_error_message(Some(message))
+    };
+    invalid.records().iter().map(record_error).collect()
 }
 
 fn log_start_offset(

@@ -5,7 +5,9 @@ use millrace_ids::{LeaderEpoch, Offset, Timestamp};
 
 use super::header::{HEADER_BYTES, NO_TIMESTAMP, flag, position, set_field, write_crc};
 use super::rewrite::rewrite_within;
-use super::{BatchBuilder, BatchError, BatchHeader, Codec, Records};
+use super::{
+    BatchBuilder, BatchError, BatchHeader, Codec, InvalidRecords, MAX_NAMED_RECORDS, Records,
+};
 
 /// The limit on a batch's decompressed size. Batches are checked as a stream, so this bounds CPU
 /// time rather than memory.
@@ -170,22 +172,28 @@ fn check_records(
         Records::from_body(header, &bytes[HEADER_BYTES..], limits.max_decompressed_bytes);
     let mut max_timestamp = NO_TIMESTAMP;
     let mut largest_key_bytes = 0;
+    let mut invalid = InvalidRecords::new(earliest..=latest);
     let mut record = 0;
     while let Some(summary) = records.next_summary()? {
         if summary.offset != Offset(record.into()) {
             return Err(BatchError::OffsetDelta { record, offset_delta: summary.offset.0 });
         }
-        if limits.require_keys && summary.key_bytes.is_none() {
-            return Err(BatchError::MissingKey { record });
-        }
         let found = summary.timestamp;
         let is_out_of_range = found < earliest || found > latest;
-        if is_out_of_range && found != NO_TIMESTAMP && !limits.log_append_time {
-            return Err(BatchError::Timestamp { record, found, earliest, latest });
+        if limits.require_keys && summary.key_bytes.is_none() {
+            invalid.add_missing_key(record);
+        } else if is_out_of_range && found != NO_TIMESTAMP && !limits.log_append_time {
+            invalid.add_timestamp(record, found);
+        }
+        if invalid.records().len() == MAX_NAMED_RECORDS {
+            break;
         }
         max_timestamp = max_timestamp.max(found);
         largest_key_bytes = largest_key_bytes.max(summary.key_bytes.unwrap_or(0));
         record += 1;
+    }
+    if !invalid.records().is_empty() {
+        return Err(BatchError::InvalidRecords(Box::new(invalid)));
     }
     Ok((max_timestamp, largest_key_bytes))
 }

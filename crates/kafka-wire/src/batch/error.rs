@@ -1,8 +1,9 @@
 //! The errors of a batch, and Kafka's error code for each.
 
 use kafka_protocol::ResponseError;
-use millrace_ids::{Offset, Timestamp};
+use millrace_ids::Offset;
 
+use super::InvalidRecords;
 use crate::compression::DecompressError;
 
 /// Why a batch is rejected. A `record` field is an index within the batch, counted from 0.
@@ -46,10 +47,8 @@ pub enum BatchError {
     BytesAfterRecords { record_count: i32 },
     #[error("record {record} has the offset delta {offset_delta}")]
     OffsetDelta { record: i32, offset_delta: i64 },
-    #[error("record {record} has no key, which a compacted topic requires")]
-    MissingKey { record: i32 },
-    #[error("record {record} has the timestamp {}, outside {} to {}", found.0, earliest.0, latest.0)]
-    Timestamp { record: i32, found: Timestamp, earliest: Timestamp, latest: Timestamp },
+    #[error("{0}")]
+    InvalidRecords(Box<InvalidRecords>),
     #[error("producers may not set the timestamp type to LogAppendTime")]
     TimestampType,
 }
@@ -68,7 +67,10 @@ impl BatchError {
             Self::UnknownCodec(_) | Self::ZstdNotAllowed => {
                 ResponseError::UnsupportedCompressionType
             }
-            Self::Timestamp { .. } | Self::TimestampType => ResponseError::InvalidTimestamp,
+            Self::InvalidRecords(invalid) if invalid.has_invalid_timestamp() => {
+                ResponseError::InvalidTimestamp
+            }
+            Self::TimestampType => ResponseError::InvalidTimestamp,
             Self::Truncated { .. }
             | Self::Magic(_)
             | Self::NotOneBatch(_)
@@ -81,16 +83,7 @@ impl BatchError {
             | Self::Record { .. }
             | Self::BytesAfterRecords { .. }
             | Self::OffsetDelta { .. }
-            | Self::MissingKey { .. } => ResponseError::InvalidRecord,
-        }
-    }
-
-    /// Returns the index of the invalid record, for the errors that report one to the producer
-    /// (KIP-467).
-    pub fn record(&self) -> Option<i32> {
-        match self {
-            Self::MissingKey { record } | Self::Timestamp { record, .. } => Some(*record),
-            _ => None,
+            | Self::InvalidRecords(_) => ResponseError::InvalidRecord,
         }
     }
 }

@@ -8,6 +8,7 @@ mod builder;
 mod check;
 mod error;
 mod header;
+mod invalid_records;
 mod marker;
 mod mirrored;
 mod records;
@@ -21,6 +22,7 @@ pub use builder::BatchBuilder;
 pub use check::{BatchLimits, CheckedBatch, MAX_DECOMPRESSED_BYTES};
 pub use error::BatchError;
 pub use header::{BatchHeader, Batches, HEADER_BYTES, batches, verify_crc};
+pub use invalid_records::{InvalidRecords, MAX_NAMED_RECORDS, RecordFault};
 pub use marker::TransactionMarker;
 pub use mirrored::{
     MIRRORED_PRODUCER_BIT, MirroredBatches, empty_batch, first_difference, translate_producer_id,

@@ -263,13 +263,18 @@ fn records_may_straddle_and_exceed_the_decompression_window() {
     }
 }
 
+fn named(error: &BatchError) -> &[(i32, RecordFault)] {
+    let BatchError::InvalidRecords(invalid) = error else { panic!("{error} names no records") };
+    invalid.records()
+}
+
 #[test]
 fn a_large_compressed_record_is_checked_without_being_held() {
     for &codec in &Codec::ALL[1..] {
         let batch = build(codec, &[(0, None, Some(vec![0; 1 << 20]), vec![])]).build();
         let error =
             rejection(batch.clone(), BatchLimits { require_keys: true, ..BatchLimits::NONE });
-        assert_eq!(error, BatchError::MissingKey { record: 0 });
+        assert_eq!(named(&error), [(0, RecordFault::MissingKey)]);
         // This thread's next decompressor inherits the window that the check used.
         let held_bytes = Decompressor::new(codec, &[], 0).held_bytes();
         assert!((1..256 << 10).contains(&held_bytes), "{codec} held {held_bytes} bytes");
@@ -282,7 +287,8 @@ fn keys_and_zstd_follow_the_limits() {
     let mut builder = BatchBuilder::new();
     stored(builder.record(Timestamp(0), Some(b""), None).build(), keys);
     let error = rejection(builder.record(Timestamp(0), None, None).build(), keys);
-    assert_eq!((error.code(), error.record()), (Code::InvalidRecord, Some(1)));
+    assert_eq!(error.code(), Code::InvalidRecord);
+    assert_eq!(named(&error), [(1, RecordFault::MissingKey)]);
 
     let error =
         rejection(builder.codec(Codec::Zstd).build(), BatchLimits { allow_zstd: false, ..keys });
@@ -301,10 +307,32 @@ fn timestamps_are_bounded_unless_absent_or_replaced() {
     for outside in [899, 1011, i64::MIN, i64::MAX] {
         let batch = with_timestamps(Codec::None, &[1000, outside]).build();
         let error = rejection(batch.clone(), limits);
-        assert_eq!((error.code(), error.record()), (Code::InvalidTimestamp, Some(1)));
+        assert_eq!(error.code(), Code::InvalidTimestamp);
+        assert_eq!(named(&error), [(1, RecordFault::Timestamp)]);
         let batch = stored(batch, BatchLimits { log_append_time: true, ..limits });
         assert_eq!(read(&batch).iter().map(|record| record.0).collect::<Vec<_>>(), [1000, 1000]);
     }
+}
+
+#[test]
+fn every_invalid_record_is_named_up_to_a_limit() {
+    use RecordFault::{MissingKey, Timestamp as TooLate};
+    let limits =
+        BatchLimits { require_keys: true, timestamp_after_max_ms: 10, ..BatchLimits::NONE };
+    let mut builder = BatchBuilder::new();
+    let key = Some(&b"k"[..]);
+    for (time, key) in [(0, None), (0, key), (11, key), (12, None), (13, key), (0, key)] {
+        builder.record(Timestamp(time), key, None);
+    }
+    let error = rejection(builder.build(), limits);
+    assert_eq!(named(&error), [(0, MissingKey), (2, TooLate), (3, MissingKey), (4, TooLate)]);
+    assert_eq!(error.code(), Code::InvalidTimestamp);
+    assert!(error.to_string().starts_with("record 2 has the timestamp 11, outside "), "{error}");
+
+    for _ in 0..MAX_NAMED_RECORDS {
+        builder.record(Timestamp(0), None, None);
+    }
+    assert_eq!(named(&rejection(builder.build(), limits)).len(), MAX_NAMED_RECORDS);
 }
 
 #[test]
