@@ -117,6 +117,9 @@ INTENDED: dict[str, list[Allow]] = {
         Allow("end_transactions/after-nothing", "*.TransactionStartTimeMs", "<now>", -1),
     ],
     "assignment-repeated": [Allow("reconciliation/*-lost-an-answer", "Assignment", kafka=None)],
+    "incomplete-join-rejoins": [
+        Allow("heartbeat_refusals/incomplete", "ErrorCode", kafka=42, millrace=25)
+    ],
     "creation-details": [
         Allow("create_topics/metadata-topic", "Topics[__cluster_metadata].*"),
         Allow("create_topics/counts-2147483647-1", "*.ErrorCode", kafka=44, millrace=37),

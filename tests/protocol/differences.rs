@@ -1,13 +1,16 @@
 //! Where Millrace deliberately differs from Kafka. `docs/reference/compatibility.md` lists each
 //! case.
 
+use std::time::{Duration, Instant};
+
 use bytes::BytesMut;
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::alter_configs_request::AlterConfigsResource;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::{
-    AlterConfigsRequest, CreatePartitionsRequest, DeleteTopicsRequest, ListOffsetsRequest,
-    MetadataRequest, TopicName,
+    AlterConfigsRequest, ConsumerGroupHeartbeatRequest, CreatePartitionsRequest,
+    DeleteTopicsRequest, FindCoordinatorRequest, GroupId, ListOffsetsRequest, MetadataRequest,
+    TopicName,
 };
 use millrace_kafka_wire::batch::{Codec, HEADER_BYTES};
 use millrace_kafka_wire::compression::compress;
@@ -16,8 +19,8 @@ use millrace_kafka_wire::request::{MAX_ELEMENTS, SUPPORTED_APIS};
 use crate::batches::{ATTRIBUTES_AT, compressed_by};
 use crate::negotiation::api_versions_request;
 use crate::rig::{
-    Cluster, Connection, EARLIEST, LATEST, batch, by_name, creatable, frame, fresh_name, now,
-    rewrite, sequenced, timed, to_result,
+    Cluster, Connection, EARLIEST, LATEST, batch, by_name, creatable, eventually, frame,
+    fresh_name, now, rewrite, sequenced, timed, to_result,
 };
 
 #[test]
@@ -206,4 +209,27 @@ fn list_offsets_v0_finds_the_ends_but_does_not_search_by_time() {
             [&[0, 0, 0, 7], &topics[..], &expected].concat()
         );
     }
+}
+
+/// A response that comes at once can make librdkafka hang in `close()`.
+#[test]
+fn a_leaving_member_waits_for_its_response() {
+    let cluster = Cluster::start();
+    let join = ConsumerGroupHeartbeatRequest::default()
+        .with_group_id(GroupId("group".into()))
+        .with_member_id("member".into())
+        .with_rebalance_timeout_ms(60_000)
+        .with_subscribed_topic_names(Some(Vec::new()))
+        .with_topic_partitions(Some(Vec::new()));
+    let find = FindCoordinatorRequest::default().with_key("group".into());
+    let mut connection = eventually("the member has joined", || {
+        let found = cluster.connect().call_in(3, &find);
+        to_result(found.error_code).ok()?;
+        let mut connection = cluster.connect_to(found.node_id);
+        to_result(connection.call(&join).error_code).ok().map(|()| connection)
+    });
+    let start = Instant::now();
+    let response = connection.call(&join.with_member_epoch(-1));
+    assert_eq!(to_result(response.error_code), Ok(()));
+    assert!(start.elapsed() >= Duration::from_millis(25));
 }

@@ -34,6 +34,12 @@ pub enum GroupError {
     MemberIdRequired,
     #[error("the group has no such member")]
     UnknownMemberId,
+    /// The sender takes itself for a member, although its epoch is 0. librdkafka would take
+    /// `InvalidRequest` for fatal, whereas the error for an unknown member makes it join properly.
+    #[error(
+        "a joining member must send its rebalance timeout and an empty list of owned partitions"
+    )]
+    IncompleteJoin,
     #[error("another member has taken over this instance id")]
     FencedInstanceId,
     #[error("the member that has this instance id has not left")]

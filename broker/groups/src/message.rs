@@ -128,6 +128,8 @@ pub struct ConsumerHeartbeatResponse {
     pub heartbeat_interval: Duration,
     /// The member's assignment, or `None` if the member already knows it.
     pub assignment: Option<Partitions>,
+    /// The response must not be sent until this long after the request arrived.
+    pub delay: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -21,8 +21,8 @@ pub(crate) struct CurrentAssignment {
     /// The partitions that the member has been told to revoke. It owns them until it acknowledges
     /// that.
     pub(crate) revoking: Partitions,
-    /// The member epoch since which the member has owned each partition. It is not stored. A
-    /// partition without an entry has been owned since `epoch`.
+    /// The member epoch since which the member has owned each partition, which Kafka calls the
+    /// assignment epoch. A partition without an entry has been owned since `epoch`.
     pub(crate) owned_since: BTreeMap<PartitionId, i32>,
 }
 
@@ -86,12 +86,10 @@ impl CurrentAssignment {
         let (mut assigned, revoking): (Partitions, _) =
             self.assigned.iter().partition(|partition| target.contains(partition));
         let next = if owns_any(&revoking) {
-            // Each round of revocation has its own epoch, so that a delayed acknowledgement of one
-            // round cannot end the next.
-            let is_another_round = self.state == MemberState::UnrevokedPartitions;
-            let epoch = self.epoch.max(0).saturating_add(is_another_round.into());
+            // A delayed acknowledgement of an earlier round cannot end this one, because it still
+            // lists the partitions that are now being revoked.
             CurrentAssignment {
-                epoch,
+                epoch: self.epoch.max(0),
                 previous_epoch: self.epoch,
                 state: MemberState::UnrevokedPartitions,
                 assigned,
@@ -127,16 +125,19 @@ impl CurrentAssignment {
         let kept = next
             .owned_partitions()
             .filter(|partition| self.epoch > 0 && self.assigned.contains(partition));
-        let first_epoch =
-            |partition| self.owned_since.get(&partition).copied().unwrap_or(self.epoch);
-        let owned_since = kept.map(|partition| (partition, first_epoch(partition))).collect();
+        let owned_since = kept.map(|partition| (partition, self.first_epoch(partition))).collect();
         Some(CurrentAssignment { owned_since, ..next })
+    }
+
+    /// Returns the member epoch since which the member has owned one of its partitions.
+    pub(crate) fn first_epoch(&self, partition: PartitionId) -> i32 {
+        self.owned_since.get(&partition).copied().unwrap_or(self.epoch)
     }
 
     /// Whether the member has owned the partition continuously since the earlier member epoch
     /// `epoch` (KIP-1251).
     pub(crate) fn has_owned(&self, partition: PartitionId, epoch: i32) -> bool {
-        self.owned_since.get(&partition).is_some_and(|&first| (first..self.epoch).contains(&epoch))
+        self.owns(&partition) && (self.first_epoch(partition)..self.epoch).contains(&epoch)
     }
 
     fn owns(&self, partition: &PartitionId) -> bool {

@@ -2,7 +2,7 @@
 
 use millrace_groups::*;
 use millrace_ids::{PartitionId, TopicId};
-use millrace_metadata::{Change, Partition};
+use millrace_metadata::{Change, FormatLevel, Partition};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -160,6 +160,7 @@ proptest! {
 #[test]
 fn a_commit_of_an_earlier_epoch_counts_only_for_partitions_owned_ever_since() {
     let mut rig = Rig::new(2);
+    rig.change(Change::RaiseFormatLevel(FormatLevel::V2));
     let mut all = clients(2, &["t"]);
     stabilize(&mut rig, &mut all);
     let earlier = all[0].request.member_epoch;
@@ -169,23 +170,93 @@ fn a_commit_of_an_earlier_epoch_counts_only_for_partitions_owned_ever_since() {
     all[1].send(&mut rig).unwrap();
     assert_eq!(stabilize(&mut rig, &mut all[..1]), [2]);
 
-    let mut commit = |epoch, id: PartitionId| {
-        let offset = OffsetAndMetadata {
-            topic_id: Some(id.topic),
-            offset: 1,
-            leader_epoch: 0,
-            metadata: String::new(),
-            commit_timestamp: Default::default(),
-            expire_timestamp: None,
-        };
+    let commit = |rig: &mut Rig, epoch, id: PartitionId| {
         let from = MemberIdentity { member_id: "0", instance_id: None, epoch };
-        let offsets = vec![(("t".to_owned(), id.index), offset)];
+        let offsets = vec![(("t".to_owned(), id.index), rig.offset(1))];
         rig.with(|coordinator, context| {
             coordinator.handle_commit("g", from, PLAIN, offsets, context)
         })
         .map(drop)
     };
-    assert_eq!(commit(earlier, kept), Ok(()));
-    assert_eq!(commit(earlier, gained), Err(GroupError::StaleMemberEpoch));
-    assert_eq!(commit(all[0].request.member_epoch + 1, kept), Err(GroupError::StaleMemberEpoch));
+    let later = all[0].request.member_epoch + 1;
+    for _ in 0..2 {
+        assert_eq!(commit(&mut rig, earlier, kept), Ok(()));
+        assert_eq!(commit(&mut rig, earlier, gained), Err(GroupError::StaleMemberEpoch));
+        assert_eq!(commit(&mut rig, later, kept), Err(GroupError::StaleMemberEpoch));
+        rig.fail_over();
+    }
+}
+
+/// The value for level 2 is what Kafka 4.4 encodes for `ConsumerGroupCurrentMemberAssignmentValue`.
+#[test]
+fn assignment_epochs_are_stored_in_kafkas_format_from_level_2() {
+    let stored_assignment = |level: Option<FormatLevel>| {
+        let mut rig = Rig::new(1);
+        level.into_iter().for_each(|level| rig.change(Change::RaiseFormatLevel(level)));
+        let mut all = clients(1, &["t"]);
+        stabilize(&mut rig, &mut all);
+        let added = PartitionId { topic: TopicId(1), index: 1 };
+        rig.change(Change::SetPartition(added, Partition::default()));
+        stabilize(&mut rig, &mut all);
+        let (value, _) = &rig.log[&b"\0\x08\0\x01g\0\x010"[..]];
+        value.iter().map(|byte| format!("{byte:02x}")).collect::<String>()
+    };
+    let start = "000000000002000000010002\
+                 00000000000000000000000000000001\
+                 030000000000000001";
+    assert_eq!(stored_assignment(None), format!("{start}000100"));
+    assert_eq!(
+        stored_assignment(Some(FormatLevel::V2)),
+        format!("{start}0100090300000001000000020100")
+    );
+}
+
+#[test]
+fn a_member_keeps_its_epoch_until_it_has_revoked_everything() {
+    let mut rig = Rig::new(6);
+    let mut all = clients(3, &["t"]);
+    stabilize(&mut rig, &mut all[..1]);
+    all[1].heartbeat(&mut rig);
+    let before = all[0].clone();
+    all[0].heartbeat(&mut rig);
+    let after_first_round = all[0].clone();
+    all[2].heartbeat(&mut rig);
+    all[0].heartbeat(&mut rig);
+    assert_eq!((after_first_round.owned.len(), all[0].owned.len()), (3, 2));
+    assert_eq!(all[0].request.member_epoch, before.request.member_epoch);
+
+    // A delayed acknowledgement of the first round does not end the second.
+    let response = after_first_round.send(&mut rig).unwrap();
+    assert_eq!(response.member_epoch, before.request.member_epoch);
+    assert_eq!(stabilize(&mut rig, &mut all), [2; 3]);
+}
+
+#[test]
+fn the_group_rebalances_when_most_members_request_another_assignor() {
+    let mut rig = Rig::new(3);
+    rig.create(2, "u", 3);
+    let mut all = clients(2, &["t", "u"]);
+    assert_eq!(stabilize(&mut rig, &mut all), [3, 3]);
+    all[0].request.assignor = Some("range".into());
+    assert_eq!(stabilize(&mut rig, &mut all), [4, 2]);
+    let epoch = rig.consumer().epoch;
+    all[1].request.assignor = Some("range".into());
+    stabilize(&mut rig, &mut all);
+    assert_eq!(rig.consumer().epoch, epoch);
+}
+
+#[test]
+fn only_leaving_and_revoking_after_a_new_subscription_delay_the_response() {
+    let mut rig = Rig::new(2);
+    rig.create(2, "u", 1);
+    let mut all = clients(2, &["t"]);
+    stabilize(&mut rig, &mut all[..1]);
+    assert_eq!(all[1].send(&mut rig).unwrap().delay, None);
+    assert_eq!(all[0].send(&mut rig).unwrap().delay, None);
+    stabilize(&mut rig, &mut all);
+    all[0].request.topics = ConsumerClient::new("", &["u"]).request.topics;
+    assert_eq!(all[0].send(&mut rig).unwrap().delay, Some(SECOND / 40));
+    assert_eq!(all[0].send(&mut rig).unwrap().delay, None);
+    all[1].request.member_epoch = -1;
+    assert_eq!(all[1].send(&mut rig).unwrap().delay, Some(SECOND / 40));
 }

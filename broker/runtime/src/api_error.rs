@@ -100,7 +100,7 @@ impl From<GroupError> for ApiError {
             }
             GroupError::InconsistentProtocol => Code::InconsistentGroupProtocol,
             GroupError::MemberIdRequired => Code::MemberIdRequired,
-            GroupError::UnknownMemberId => Code::UnknownMemberId,
+            GroupError::UnknownMemberId | GroupError::IncompleteJoin => Code::UnknownMemberId,
             GroupError::FencedInstanceId => Code::FencedInstanceId,
             GroupError::UnreleasedInstanceId => Code::UnreleasedInstanceId,
             GroupError::IllegalGeneration => Code::IllegalGeneration,

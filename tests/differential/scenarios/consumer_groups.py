@@ -84,6 +84,7 @@ def heartbeat_refusals(c, version):
         "no-timeout": {"RebalanceTimeoutMs": -1},
         "null-topics": {"SubscribedTopicNames": None},
         "null-partitions": {"TopicPartitions": None},
+        "incomplete": {"RebalanceTimeoutMs": -1, "TopicPartitions": None},
         "owning": {"TopicPartitions": [{"TopicId": t.id, "Partitions": [0]}]},
         "unknown-assignor": {"ServerAssignor": "sticky"},
         "epoch-minus-3": {"MemberEpoch": -3},

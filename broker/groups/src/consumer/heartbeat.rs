@@ -7,7 +7,7 @@ use super::assignor::Assignor;
 use super::{ConsumerGroup, subscriptions, write_member_tombstones};
 use crate::reconciliation::{CurrentAssignment, MemberState};
 use crate::record::{Key, Value};
-use crate::update::GroupUpdate;
+use crate::update::{GroupContext, GroupUpdate};
 use crate::{
     ConsumerHeartbeatRequest, ConsumerHeartbeatResponse, GroupError, MAX_GROUP_ID_BYTES,
     MAX_REQUEST_DATA_BYTES, MemberMetadata, Partitions,
@@ -20,9 +20,22 @@ const LEAVE_EPOCH: i32 = -1;
 /// The member epoch with which a static member leaves temporarily, and keeps its assignment.
 const STATIC_LEAVE_EPOCH: i32 = -2;
 
+/// The delay of a response that would otherwise overtake the application. librdkafka 2.16 does not
+/// cope with these two orders of events:
+///
+/// - A consumer leaves while two rebalance callbacks are queued, and the response arrives between
+///   them. The second callback, and with it `close()`, then waits for ever.
+/// - A consumer unsubscribes after it has been told to revoke partitions, and before it has polled.
+///   Its next subscription after another such call is never sent, or is sent as an incomplete join.
+const RACE_DELAY: Duration = Duration::from_millis(25);
+
 impl ConsumerHeartbeatRequest {
     /// Performs the checks that do not need the group's state.
     pub fn check(&self, group: &str) -> Result<(), GroupError> {
+        if self.is_joining() && self.rebalance_timeout.is_none() && self.owned_partitions.is_none()
+        {
+            return Err(GroupError::IncompleteJoin);
+        }
         if let Some(reason) = self.invalid_field(group) {
             return Err(GroupError::InvalidRequest(reason));
         }
@@ -100,6 +113,8 @@ impl ConsumerGroup {
         };
         let known = self.members.get(replaced.unwrap_or(id));
         let known = known.map(|member| member.metadata.clone()).unwrap_or_default();
+        let resubscribes = request.topics.as_ref().is_some_and(|topics| *topics != known.topics)
+            || request.regex.as_ref().is_some_and(|regex| *regex != known.regex);
         let metadata = MemberMetadata {
             instance_id: request.instance_id.clone().or(known.instance_id),
             rack: request.rack.or(known.rack),
@@ -118,7 +133,8 @@ impl ConsumerGroup {
         let has_changed = self.reconcile(update, id, metadata, request.owned_partitions.as_ref());
         let member = self.members.get_mut(id).expect("the member was just reconciled");
         let current = &member.current;
-        if current.state == MemberState::UnrevokedPartitions {
+        let must_revoke = current.state == MemberState::UnrevokedPartitions;
+        if must_revoke {
             member.rebalance_deadline.get_or_insert(update.now + member.metadata.rebalance_timeout);
         } else {
             member.rebalance_deadline = None;
@@ -128,6 +144,7 @@ impl ConsumerGroup {
             member_epoch: current.epoch,
             heartbeat_interval: update.settings.consumer_heartbeat_interval,
             assignment: sends_assignment.then(|| current.assigned.clone()),
+            delay: (resubscribes && must_revoke).then(|| race_delay(update)),
         })
     }
 
@@ -198,6 +215,12 @@ impl ConsumerGroup {
             member_epoch: request.member_epoch,
             heartbeat_interval: Duration::ZERO,
             assignment: None,
+            delay: Some(race_delay(update)),
         })
     }
+}
+
+/// librdkafka takes the heartbeat interval as the timeout of each heartbeat.
+fn race_delay(context: &GroupContext<'_>) -> Duration {
+    RACE_DELAY.min(context.settings.consumer_heartbeat_interval / 2)
 }

@@ -24,8 +24,8 @@ use subscriptions::Subscriptions;
 
 #[derive(Debug, Default)]
 pub(crate) struct ConsumerGroup {
-    /// The group epoch. It increases with each change to the members, their subscriptions, or the
-    /// topics that they subscribe to.
+    /// The group epoch. It increases with each change to the members, their subscriptions, the
+    /// topics that they subscribe to, or the assignor that most of them request.
     ///
     /// Invariant: it never decreases.
     pub(crate) epoch: i32,
@@ -147,6 +147,11 @@ impl ConsumerGroup {
         if is_new {
             update.log_member_event(id, "a member joins");
         }
+        let changes_vote = self
+            .members
+            .get(id)
+            .is_some_and(|member| member.metadata.assignor != metadata.assignor);
+        let previous_assignor = changes_vote.then(|| self.assignor());
         let member = self.members.entry(id.to_owned()).or_default();
         let has_resubscribed =
             member.metadata.topics != metadata.topics || member.metadata.regex != metadata.regex;
@@ -155,7 +160,9 @@ impl ConsumerGroup {
             member.metadata = metadata;
         }
         member.renew_session(update);
-        self.bump_epoch_if_changed(update, has_resubscribed || is_new);
+        let has_new_assignor =
+            previous_assignor.is_some_and(|previous| previous != self.assignor());
+        self.bump_epoch_if_changed(update, has_resubscribed || is_new || has_new_assignor);
         if self.epoch > self.assignment_epoch {
             self.assign(update);
         }

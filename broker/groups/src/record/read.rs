@@ -1,5 +1,6 @@
 //! Decodes the records of `__consumer_offsets`, in the versions that Millrace writes.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Buf;
@@ -119,13 +120,13 @@ fn read_classic_member_metadata(
 }
 
 pub(crate) fn read_target_assignment(bytes: &[u8]) -> Result<Partitions, RecordError> {
-    Ok(read_partitions(&mut flexible(bytes)?)?)
+    Ok(read_partitions(&mut flexible(bytes)?, &mut BTreeMap::new())?)
 }
 
 pub(crate) fn read_current_assignment(bytes: &[u8]) -> Result<CurrentAssignment, RecordError> {
     let mut reader = flexible(bytes)?;
+    let mut owned_since = BTreeMap::new();
     Ok(CurrentAssignment {
-        owned_since: Default::default(),
         epoch: reader.i32()?,
         previous_epoch: reader.i32()?,
         state: match reader.rest.try_get_u8().map_err(Malformed::from)? {
@@ -134,8 +135,9 @@ pub(crate) fn read_current_assignment(bytes: &[u8]) -> Result<CurrentAssignment,
             2 => MemberState::UnreleasedPartitions,
             _ => return Err(RecordError::Malformed),
         },
-        assigned: read_partitions(&mut reader)?,
-        revoking: read_partitions(&mut reader)?,
+        assigned: read_partitions(&mut reader, &mut owned_since)?,
+        revoking: read_partitions(&mut reader, &mut owned_since)?,
+        owned_since,
     })
 }
 
@@ -175,11 +177,21 @@ fn read_client(reader: &mut Reader<'_>) -> Result<ClientInfo, Malformed> {
     Ok(ClientInfo { id: reader.text()?.to_owned(), host: reader.text()?.to_owned() })
 }
 
-fn read_partitions(reader: &mut Reader<'_>) -> Result<Partitions, Malformed> {
+/// Also adds the partitions' assignment epochs to `owned_since`, if the record has them.
+fn read_partitions(
+    reader: &mut Reader<'_>,
+    owned_since: &mut BTreeMap<PartitionId, i32>,
+) -> Result<Partitions, Malformed> {
     let topics = reader.array(|reader| {
         let topic = read_topic_id(reader)?;
         let of_topic = reader.array(|reader| Ok(PartitionId { topic, index: reader.i32()? }))?;
-        reader.end_struct()?;
+        if let Some(mut field) = reader.end_struct()? {
+            let epochs = field.array(Reader::i32)?;
+            if epochs.len() != of_topic.len() {
+                return Err(Malformed);
+            }
+            owned_since.extend(of_topic.iter().copied().zip(epochs));
+        }
         Ok(of_topic)
     })?;
     Ok(topics.into_iter().flatten().collect())

@@ -5,12 +5,16 @@ use millrace_ids::PartitionId;
 use millrace_metadata::{ClusterState, FormatLevel};
 
 use super::{Key, StoredClassicGroup, StoredEpoch, StoredOffset, Value, Writer};
+use crate::reconciliation::CurrentAssignment;
 use crate::{MemberMetadata, Partitions};
 
 /// The format level of the fields that say which truncations an offset or a generation comes after.
 /// These fields follow Kafka's fields, where other readers ignore them. A record without them
 /// precedes all truncations.
 const TRUNCATION_FIELDS_LEVEL: FormatLevel = FormatLevel::V2;
+
+/// The format level of the epochs since which a member has owned its partitions (KIP-1251).
+const ASSIGNMENT_EPOCHS_LEVEL: FormatLevel = FormatLevel::V2;
 
 impl Key<'_> {
     pub(crate) fn encode(self, group: &str) -> Vec<u8> {
@@ -37,7 +41,7 @@ impl Key<'_> {
 
 impl Value<'_> {
     pub(crate) fn encode(&self, state: &ClusterState) -> Vec<u8> {
-        let mut out = self.encode_kafka_fields();
+        let mut out = self.encode_kafka_fields(state.format_level());
         if state.truncations().is_empty() || !state.format_level().allows(TRUNCATION_FIELDS_LEVEL) {
             return out;
         }
@@ -57,7 +61,7 @@ impl Value<'_> {
         out
     }
 
-    fn encode_kafka_fields(&self) -> Vec<u8> {
+    fn encode_kafka_fields(&self, level: FormatLevel) -> Vec<u8> {
         let mut writer = Writer::new(0, true);
         match self {
             Value::Offset(stored) => return encode_offset(stored),
@@ -69,13 +73,14 @@ impl Value<'_> {
             }
             Value::MemberMetadata(metadata) => return encode_member_metadata(writer, metadata),
             Value::AssignmentEpoch(epoch) => writer.out.put_i32(*epoch),
-            Value::TargetAssignment(target) => write_partitions(&mut writer, target),
+            Value::TargetAssignment(target) => write_partitions(&mut writer, target, None),
             Value::CurrentAssignment(current) => {
                 writer.out.put_i32(current.epoch);
                 writer.out.put_i32(current.previous_epoch);
                 writer.out.put_u8(current.state as u8);
-                write_partitions(&mut writer, &current.assigned);
-                write_partitions(&mut writer, &current.revoking);
+                let epochs_of = level.allows(ASSIGNMENT_EPOCHS_LEVEL).then_some(*current);
+                write_partitions(&mut writer, &current.assigned, epochs_of);
+                write_partitions(&mut writer, &current.revoking, epochs_of);
             }
         }
         writer.end_struct();
@@ -147,13 +152,23 @@ fn encode_member_metadata(mut writer: Writer, metadata: &MemberMetadata) -> Vec<
     writer.out
 }
 
-fn write_partitions(writer: &mut Writer, partitions: &Partitions) {
+/// With `epochs_of`, each partition also gets the epoch since which that member has owned it.
+fn write_partitions(
+    writer: &mut Writer,
+    partitions: &Partitions,
+    epochs_of: Option<&CurrentAssignment>,
+) {
     let all = Vec::from_iter(partitions.iter().copied());
     let topics: Vec<&[PartitionId]> =
         all.chunk_by(|left, right| left.topic == right.topic).collect();
     writer.array(topics, |writer, of_topic| {
         writer.out.put_u128(of_topic[0].topic.0);
         writer.array(of_topic, |writer, partition| writer.out.put_i32(partition.index));
-        writer.end_struct();
+        let Some(current) = epochs_of else { return writer.end_struct() };
+        writer.end_struct_with(|field| {
+            field.array(of_topic, |field, &partition| {
+                field.out.put_i32(current.first_epoch(partition))
+            });
+        });
     });
 }

@@ -32,12 +32,16 @@ impl GroupHandlers {
             && request.member_id.is_empty();
         let member_id =
             if needs_member_id { self.member_id_nonce() } else { request.member_id.to_string() };
+        let arrived_at = self.clock.now();
         let result = self.consumer_heartbeat(call, &member_id, &request).await;
         let (error_code, error_message) = code_and_message(&result);
         let response = ConsumerGroupHeartbeatResponse::default()
             .with_error_code(error_code)
             .with_error_message(error_message);
         let Ok(heartbeat) = result else { return response };
+        if let Some(delay) = heartbeat.delay {
+            self.runtime.sleep_until(arrived_at + delay).await;
+        }
         response
             .with_member_id(Some(member_id.into()))
             .with_member_epoch(heartbeat.member_epoch)

@@ -12,7 +12,7 @@ use crate::metrics::RequestMetrics;
 
 #[derive(Debug)]
 pub(crate) struct GroupHandlers {
-    runtime: Arc<dyn Runtime>,
+    pub(super) runtime: Arc<dyn Runtime>,
     pub(super) clock: Arc<BrokerClock>,
     pub(super) metadata: Arc<MetadataCache>,
     pub(super) groups: Arc<GroupCoordinators>,
