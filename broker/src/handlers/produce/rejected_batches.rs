@@ -120,7 +120,11 @@ impl RejectedBatches {
                 Rejection { repeats: ahead.repeats + 1, ..ahead }
             }
             Some(ahead) => ahead,
-            None => Rejection { batch, error: error.clone(), repeats: 0, forced_retries },
+            None => {
+                // No budget covers what is kept here, and only retriable errors are repeated.
+                let error = ApiError { invalid_records: None, ..error.clone() };
+                Rejection { batch, error, repeats: 0, forced_retries }
+            }
         };
         if self.0.len() == MAX_REJECTIONS {
             self.0.remove(0);
