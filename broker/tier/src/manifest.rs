@@ -83,13 +83,14 @@ impl Manifest {
     }
 
     /// Appends the part of `source` that continues this manifest from `from` up to `below`. If that
-    /// takes only a part of a page, it stops there and returns the page, which the caller unpacks in `source`.
+    /// needs the entries in a page, it stops there and returns the page, which the caller unpacks in `source`.
     pub fn inherit(&mut self, source: &Manifest, mut from: Offset, below: Offset) -> Option<Entry> {
         while from < below
             && let Some(entry) = Entry::find(&source.entries, from)
         {
             let clipped = entry.clipped_to(from..below);
-            if entry.is_page() && clipped != entry {
+            // The segments of an unlisted page may be unlisted too, and only `append` lists them again.
+            if entry.is_page() && (clipped != entry || self.unlisted.contains(&entry.object)) {
                 return Some(entry);
             }
             from = clipped.end_offset;

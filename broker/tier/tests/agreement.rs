@@ -30,8 +30,8 @@ fn log(commits: [bool; 3]) -> Log {
     log
 }
 
-/// Compares a log with the source's segment that has the records, and none of the markers.
-fn agreed_end(source: [bool; 3], local: [bool; 3]) -> Offset {
+/// Returns the source's segment that has the records, and none of the markers.
+fn segment(source: [bool; 3]) -> (Entry, SegmentIndex) {
     let (source, base_offset, kind) = (log(source), Offset(0), ObjectKind::Segment);
     let read = source.plan_read(base_offset, SEGMENT_END, usize::MAX, true).run().unwrap();
     let segment = NewSegment {
@@ -44,10 +44,13 @@ fn agreed_end(source: [bool; 3], local: [bool; 3]) -> Offset {
         uploaded_at: NOW,
     };
     let (entry, parts) = segment.encode(100);
-    let index = SegmentIndex::decode(parts.last().unwrap()).unwrap();
-    let local = log(local);
+    (entry, SegmentIndex::decode(parts.last().unwrap()).unwrap())
+}
+
+fn agreed_end(source: [bool; 3], local: [bool; 3]) -> Offset {
+    let ((entry, index), local) = (segment(source), log(local));
     assert_eq!(end_of_same_records(&local, entry), local.end_offset());
-    end_of_same_outcomes(&local, entry, &index).unwrap()
+    end_of_same_outcomes(&local, entry, Some(&index)).unwrap()
 }
 
 #[test]
@@ -56,4 +59,19 @@ fn a_segment_agrees_up_to_the_first_transaction_with_another_outcome() {
     assert_eq!(agreed_end([false, true, true], [false, true, false]), Offset(2));
     assert_eq!(agreed_end([true, true, true], [true, false, false]), Offset(1));
     assert_eq!(agreed_end([false, true, true], [true, true, false]), Offset(0));
+}
+
+#[test]
+fn without_its_index_a_segment_agrees_up_to_the_first_aborted_transaction() {
+    let (entry, _) = segment([true, false, true]);
+    let end_offset = |local| end_of_same_outcomes(&log(local), entry, None).unwrap();
+    assert_eq!((end_offset([true, false, true]), end_offset([true; 3])), (Offset(1), SEGMENT_END));
+}
+
+#[test]
+fn a_log_need_not_know_the_aborted_transactions_before_its_start() {
+    let (entry, index) = segment([false, true, true]);
+    let mut local = log([false, true, true]);
+    local.truncate_fully_and_start_at(Offset(1)).unwrap();
+    assert_eq!(end_of_same_outcomes(&local, entry, Some(&index)).unwrap(), SEGMENT_END);
 }

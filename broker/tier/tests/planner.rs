@@ -297,3 +297,20 @@ fn records_behind_an_open_transaction_are_a_backlog_only_after_an_opt_out() {
         assert_eq!(backlog(&log, true), log.size_bytes());
     }
 }
+
+#[test]
+fn inheriting_a_dropped_page_again_saves_its_segments_from_deletion() {
+    let mut source = manifest(&[(1, 1), (2, 1)]);
+    let segments = source.entries.clone();
+    let object = ObjectId { kind: ObjectKind::Page, ..segments[0].object };
+    let page = Entry::for_page(object, &segments);
+    source.pack(0..2, page);
+    let mut draft = source.clone();
+    draft.unpack(page, segments.clone());
+    segments.iter().for_each(|_| draft.shorten_last(Offset(0), None));
+
+    assert_eq!(draft.inherit(&source, Offset(0), Offset(2)), Some(page));
+    source.unpack(page, segments.clone());
+    assert_eq!(draft.inherit(&source, Offset(0), Offset(2)), None);
+    assert_eq!((draft.entries, draft.unlisted), (segments, vec![page.object]));
+}

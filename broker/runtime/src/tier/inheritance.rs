@@ -75,12 +75,13 @@ impl Inheritance<'_> {
             return Ok(end_offset);
         }
         let (key, range) = (segment.object.key(self.led.id()), segment.index_range());
-        match self.access.read(&key, Some(range), |bytes| SegmentIndex::decode(&bytes)).await {
-            Ok(index) => Ok(self.with_log(|log| end_of_same_outcomes(log, segment, &index))??),
-            // No consumer can read a segment without its index, and each attempt reports the damage.
-            Err(error) if error.is_final() => Ok(segment.end_offset),
-            Err(error) => Err(error),
-        }
+        let index =
+            match self.access.read(&key, Some(range), |bytes| SegmentIndex::decode(&bytes)).await {
+                // A damaged object must not hold up the backups. The consumers that need it report it.
+                Err(error) if error.is_final() => None,
+                index => Some(index?),
+            };
+        Ok(self.with_log(|log| end_of_same_outcomes(log, segment, index.as_ref()))??)
     }
 
     async fn read_source(&self) -> Result<Manifest, TierError> {
